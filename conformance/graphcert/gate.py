@@ -1,0 +1,1 @@
+"""Loads the pytest plugin only for graphcert's own suite."""

@@ -1,0 +1,43 @@
+"""Finds the command, runs it, and turns bad input into one message and exit code 2."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from graphcert.interface.errors import GraphcertError
+
+COMMANDS = {
+    "test": "run the suite on a backend and write reports",
+    "doctor": "check that an adapter is wired correctly",
+    "report": "merge shards, and compare backends or versions",
+    "fixtures": "write cases to files, or verify such files",
+    "fuzz": "look for faults in random graphs",
+    "check": "test a backend on your own model",
+    "reduce": "shrink a failure to a small reproducer",
+    "compile": "show a model's plan, or export its training step",
+    "mutants": "measure the suite's power on planted faults",
+    "bench": "time graphcert beside its peers",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="graphcert")
+    parser.add_argument("--version", action="version", version=version("graphcert"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # import only the command in use, to start quickly
+            command = import_module(f"graphcert_tools.commands.{name}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(run_command=command.run)
+    arguments = parser.parse_args(words)
+    try:
+        return int(arguments.run_command(arguments))
+    except (GraphcertError, OSError) as error:
+        print(f"graphcert: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
