@@ -1,0 +1,1 @@
+"""Cases as data, and the tools to write them."""
