@@ -1,0 +1,1 @@
+"""The passes. `graphcert_ref.compiler` lists them in the order that they run."""

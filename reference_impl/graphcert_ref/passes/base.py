@@ -1,0 +1,31 @@
+"""What a pass is, and where it gives its reasons."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from graphcert_ref.ir import Module, Node
+
+
+class Decisions:
+    """Why the passes did what they did. A node's reasons become the notes of its plan step."""
+
+    def __init__(self) -> None:
+        self.general: list[str] = []
+
+    def record(self, node: Node | None, reason: str) -> None:
+        """Give a reason such as "not in place: h2 is an anchor". None means the whole module."""
+        if node is None:
+            self.general.append(reason)
+        else:
+            node.notes += (reason,)
+
+
+class Pass(ABC):
+    """Takes valid IR to valid IR. A subclass is a frozen dataclass whose fields are its options."""
+
+    name: ClassVar[str]
+    """What `stop_after` and `disabled_passes` call it."""
+
+    @abstractmethod
+    def run(self, module: Module, log: Decisions) -> None:
+        """Change the module. `module.graphs()` gives the subgraphs too."""
