@@ -1,0 +1,1 @@
+"""Adapters for engines that we did not write. Each module imports only its own engine."""

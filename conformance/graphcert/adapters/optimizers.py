@@ -1,0 +1,67 @@
+"""Graph optimisers: functions from model to model, whose results run on unoptimised onnxruntime."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+from onnx import ModelProto
+
+from graphcert.adapters.ort_session import Session
+from graphcert.interface import Backend, Program, Request, Unsupported
+
+
+class OptimizedProgram(Program):
+    def __init__(self, original: ModelProto, optimized: ModelProto) -> None:
+        self._original = original
+        # An optimiser may drop an input that nothing reads.
+        self._inputs = {value.name for value in optimized.graph.input}
+        try:
+            self._session = Session(optimized)
+        except Exception as error:
+            Session(original)  # unsupported, if the runner is what falls short
+            raise RuntimeError(f"the optimised model does not load: {error}") from error
+
+    def run(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+        try:
+            return self._session.run({n: feed for n, feed in feeds.items() if n in self._inputs})
+        except Exception as error:
+            try:
+                Session(self._original).run(feeds)
+            except Exception:
+                raise Unsupported("onnxruntime cannot run the model as it was given") from error
+            raise RuntimeError(f"the optimised model does not run: {error}") from error
+
+
+class OptimizerBackend(Backend):
+    """`function` gets a copy of the model. It returns the new one, or None if it edits in place."""
+
+    def __init__(self, function: Callable[[ModelProto], ModelProto | None]) -> None:
+        self._function = function
+        self.name = self.name or getattr(function, "__name__", "optimizer")
+
+    def compile(self, model: ModelProto, request: Request) -> Program:
+        given = deepcopy(model)
+        optimized = self._function(given)
+        if not isinstance(optimized, ModelProto | None):
+            raise TypeError(f"the optimiser returned {type(optimized).__name__}, not a ModelProto")
+        return OptimizedProgram(model, given if optimized is None else optimized)
+
+
+class OnnxScriptBackend(OptimizerBackend):
+    name = "onnxscript"
+
+    def __init__(self) -> None:
+        import onnxscript.optimizer
+
+        self.version = onnxscript.__version__
+        super().__init__(onnxscript.optimizer.optimize)
+
+
+class OnnxSlimBackend(OptimizerBackend):
+    name = "onnxslim"
+
+    def __init__(self) -> None:
+        import onnxslim
+
+        self.version = onnxslim.__version__
+        super().__init__(onnxslim.slim)
