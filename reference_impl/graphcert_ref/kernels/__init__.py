@@ -1,0 +1,1 @@
+"""Array algorithms behind the larger operators. They know numpy, and nothing of the IR."""
