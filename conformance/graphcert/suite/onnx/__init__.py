@@ -1,0 +1,1 @@
+"""ONNX's own node tests, generated from the installed package and scored apart."""
