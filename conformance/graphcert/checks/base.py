@@ -44,6 +44,10 @@ class Evidence:
     """Compiles and runs the case afresh under another request, to compare with."""
     slack: float = 1.0
     """The factor by which the vendor has loosened tolerances."""
+    cache: bool = True
+    """Whether expected values are worth keeping on disk."""
+    refusal: str | None = None
+    """The backend's message, if it refused the request."""
 
     @property
     def plan(self) -> Plan:

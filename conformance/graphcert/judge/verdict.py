@@ -1,5 +1,6 @@
 """The outcomes of checks and cases."""
 
+import re
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Literal
@@ -67,3 +68,10 @@ class CaseResult(msgspec.Struct, frozen=True):
 
 def _highest(outcomes: Iterable[Outcome]) -> Outcome:
     return max(outcomes, key=list(Outcome).index, default=Outcome.UNSUPPORTED)
+
+
+def symptom_of(message: str) -> str:
+    """An error's first line, less the names and numbers that differ from case to case."""
+    line = message.strip().partition("\n")[0][:2000]
+    line = re.sub(r"'[^']*'|\"[^\"]*\"|\S*_\d\S*|\S*/\S+|-?\d[\w.]*", "_", line)
+    return re.sub(r"_(?:[, ]+_)+", "_", line)[:200]

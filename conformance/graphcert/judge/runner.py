@@ -1,0 +1,147 @@
+"""Runs a case on a backend, and applies its checks."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphcert.cases.case import Case
+from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
+from graphcert.checks.plan import PlanVerifies
+from graphcert.checks.values import FeedsUnchanged, Refused, RepeatAgrees, ResultsSurvive
+from graphcert.interface import BadInput, Capability, GraphcertError, Request, Unsupported
+from graphcert.judge.fitting import fit, lacks
+from graphcert.judge.observation import BackendError, Crash, Engine, Job, Observation, Timeout
+from graphcert.judge.verdict import CaseResult, Outcome, Verdict, symptom_of
+from graphcert.models import may_be_random
+from graphcert.oracle.cache import digest
+from graphcert.rules import rule
+
+FREE_CHECKS = (
+    FeedsUnchanged("VAL-2"),
+    ResultsSurvive("VAL-3"),
+    RepeatAgrees("VAL-4"),
+    PlanVerifies("PLAN-1"),
+)
+RUNS_RULE = "VAL-5"
+_REMEMBERED_JOBS = 64
+_REMEMBERED_MODEL_BYTES = 1 << 18
+
+
+class Judge:
+    """`cache` keeps expected values on disk; turn it off for cases that will not come again."""
+
+    def __init__(self, engine: Engine, cache: bool = True) -> None:
+        self.engine = engine
+        self._cache = cache
+        self._recent: OrderedDict[bytes, Observation] = OrderedDict()
+
+    def judge(self, case: Case, slack: float = 1.0) -> CaseResult:
+        """`slack` multiplies every tolerance."""
+        declared = self.engine.description.capabilities
+        binding = [
+            check
+            for check in case.checks
+            if Capability.REFERENCE_POLICY in declared or not rule(check.rule).exact
+        ]
+        askable, verdicts = [], []
+        for check in binding or case.checks:
+            lacking = sorted({*check.shows, *check.needs} - declared)
+            if lacking or not binding:
+                reason = lacks(lacking or [Capability.REFERENCE_POLICY])
+                verdicts.append(_verdict(check, Outcome.UNSUPPORTED, reason))
+            else:
+                askable.append(check)
+        if askable:
+            verdicts = self._ask(case, askable, slack) + verdicts
+        return CaseResult(case.id, verdicts)
+
+    def _ask(self, case: Case, checks: Sequence[Check], slack: float) -> list[Verdict]:
+        backend = self.engine.description
+        measure = any(Capability.HOST_MEMORY in check.shows for check in checks)
+
+        def under(request: Request) -> Observation:
+            return self.engine.observe(fit(replace(case, request=request), backend, measure))
+
+        refusals = [check for check in checks if isinstance(check, Refused)]
+        try:
+            seen = self._observe(fit(case, backend, measure))
+        except (Unsupported, BadInput, BackendError) as error:
+            if refusals and isinstance(error, BadInput):
+                evidence = Evidence(case, backend, Observation(()), under, refusal=str(error))
+                return [_apply(check, evidence) for check in refusals]
+            return self._not_run(case, checks, error)
+        evidence = Evidence(case, backend, seen, under, slack, self._cache)
+        return [_apply(check, evidence) for check in checks] + _free_verdicts(evidence, checks)
+
+    def _not_run(self, case: Case, checks: Sequence[Check], error: GraphcertError) -> list[Verdict]:
+        # What one compiler can fit in a budget, another may rightly call impossible.
+        over_budget = (
+            isinstance(error, BadInput)
+            and case.request.memory_budget is not None
+            and self.engine.description.capabilities & _BUDGET_OR_POLICY
+            == {Capability.MEMORY_BUDGET}
+        )
+        if isinstance(error, Unsupported) or over_budget:
+            return [_verdict(check, Outcome.UNSUPPORTED, str(error)) for check in checks]
+        part = "values" if any(check.part == "values" for check in checks) else "structure"
+        message = f"refused: {error}" if isinstance(error, BadInput) else str(error)
+        return [Verdict("Runs", RUNS_RULE, part, _outcome_of(error), message, symptom_of(message))]
+
+    def _observe(self, job: Job) -> Observation:
+        """Cases that dropping switches has made equal lie close together, and run once."""
+        if not self._cache or job.measure_memory or job.model.ByteSize() > _REMEMBERED_MODEL_BYTES:
+            return self.engine.observe(job)
+        runs = [(run.feeds, run.optimizer) for run in job.runs]
+        key = digest(job.model.SerializeToString(), job.request, runs)
+        if key not in self._recent:
+            self._recent[key] = self.engine.observe(job)
+            if len(self._recent) > _REMEMBERED_JOBS:
+                self._recent.popitem(last=False)
+        return self._recent[key]
+
+
+_BUDGET_OR_POLICY = {Capability.MEMORY_BUDGET, Capability.REFERENCE_POLICY}
+
+
+def _free_verdicts(evidence: Evidence, own: Sequence[Check]) -> list[Verdict]:
+    """What every case checks. These never make a pass of a case that had nothing else to show."""
+    case, seen = evidence.case, evidence.seen
+    repeatable = Capability.STATE in evidence.backend.capabilities or not may_be_random(case.model)
+    has_values = any(check.part == "values" for check in own)
+    verdicts = [
+        _apply(check, evidence)
+        for check in FREE_CHECKS
+        if (seen.runs if check.part == "values" else seen.plan is not None)
+        if repeatable or not isinstance(check, RepeatAgrees)
+    ]
+    return [
+        verdict
+        for verdict in verdicts
+        if verdict.outcome.is_fault
+        or (verdict.outcome is Outcome.PASS and (has_values or verdict.part == "structure"))
+    ]
+
+
+def _apply(check: Check, evidence: Evidence) -> Verdict:
+    try:
+        held = check.judge(evidence) or Held()
+    except Violation as violation:
+        return _verdict(check, Outcome.FAIL, str(violation), violation.symptom)
+    except (NothingToCheck, Unsupported) as lack:
+        return _verdict(check, Outcome.UNSUPPORTED, str(lack))
+    except (BadInput, BackendError) as error:
+        return _verdict(check, _outcome_of(error), str(error), symptom_of(str(error)))
+    return _verdict(check, Outcome.PASS, held.note, score=held.score)
+
+
+def _outcome_of(error: GraphcertError) -> Outcome:
+    if isinstance(error, Crash):
+        return Outcome.CRASH
+    return Outcome.TIMEOUT if isinstance(error, Timeout) else Outcome.ERROR
+
+
+def _verdict(
+    check: Check, outcome: Outcome, message: str, symptom: str = "", score: float | None = None
+) -> Verdict:
+    name = type(check).__name__
+    return Verdict(name, check.rule, check.part, outcome, message, symptom, check.basis, score)

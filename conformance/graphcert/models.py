@@ -1,0 +1,73 @@
+"""Questions about an ONNX model, and small edits to one, that several parts of the kit need."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import onnx
+from onnx import ModelProto, NodeProto
+
+from graphcert.interface.models import bodies
+
+RANDOM_OPS = frozenset(
+    {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    }
+)
+
+
+def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    """Those of the graph, its functions, and every body inside them."""
+    pending: list[Iterable[NodeProto]] = [model.graph.node, *(f.node for f in model.functions)]
+    while pending:
+        for node in pending.pop():
+            pending.extend(graph.node for graph in bodies(node))
+            yield node
+
+
+def default_opset(model: ModelProto) -> int | None:
+    return next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None)
+
+
+def may_be_random(model: ModelProto) -> bool:
+    return any(
+        node.op_type in RANDOM_OPS or (node.op_type == "Dropout" and len(node.input) > 2)
+        for node in all_nodes(model)
+    )
+
+
+def trains_batch_norm(node: NodeProto) -> bool:
+    training = any(a.name == "training_mode" and a.i for a in node.attribute)
+    return node.op_type == "BatchNormalization" and training
+
+
+def running_statistics(model: ModelProto) -> dict[str, str]:
+    """Each initializer that a training BatchNormalization moves, and the value that it moves to."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    return {
+        old: new
+        for node in filter(trains_batch_norm, model.graph.node)
+        for old, new in zip(node.input[3:], node.output[1:], strict=False)
+        if old in stored and new
+    }
+
+
+def with_outputs(model: ModelProto, names: Sequence[str]) -> ModelProto:
+    """A copy whose graph outputs are exactly `names`."""
+    graph = model.graph
+    known = {info.name: info for info in (*graph.value_info, *graph.input, *graph.output)}
+    if not known.keys() >= set(names):
+        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
+        stored = [
+            onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            for tensor in graph.initializer
+        ]
+        known = {info.name: info for info in (*inferred, *stored)} | known
+    result = ModelProto()
+    result.CopyFrom(model)
+    del result.graph.output[:]
+    result.graph.output.extend(known.get(name) or onnx.ValueInfoProto(name=name) for name in names)
+    return result

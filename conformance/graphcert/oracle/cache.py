@@ -1,0 +1,66 @@
+"""Expected values on disk. An entry that is missing, stale or damaged is simply made again."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import onnx
+
+from graphcert.cases.case import Answer, Expected
+from graphcert.interface.files import cache_dir, write_atomically
+from graphcert.oracle.result import OracleResult
+
+_DIGEST_BYTES = 16
+
+
+def _encode_array(array: Any) -> msgspec.msgpack.Ext:
+    return msgspec.msgpack.Ext(
+        0, onnx.numpy_helper.from_array(np.asarray(array)).SerializeToString()
+    )
+
+
+def _decode_array(_: int, data: memoryview) -> Any:
+    return onnx.numpy_helper.to_array(onnx.load_tensor_from_string(bytes(data)))
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_encode_array, order="deterministic").encode
+_decode = msgspec.msgpack.Decoder(ext_hook=_decode_array).decode
+
+
+def digest(*parts: Any) -> bytes:
+    """Of bytes, arrays and plain data."""
+    return hashlib.sha256(_encode(parts)).digest()[:_DIGEST_BYTES]
+
+
+@cache
+def _oracle_version() -> str:
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return digest(sources, onnx.__version__, version("onnxruntime")).hex()[:12]
+
+
+def cached(key: bytes, compute: Callable[[], OracleResult]) -> OracleResult:
+    path = cache_dir("oracle") / _oracle_version() / key.hex()
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == digest(key, stored[_DIGEST_BYTES:]):
+            return _restored(**_decode(stored[_DIGEST_BYTES:]))
+    result = compute()
+    body = _encode(result)
+    with suppress(OSError):  # a full or read-only disk only costs time
+        write_atomically(path, digest(key, body) + body)
+    return result
+
+
+def _restored(answers: list[dict[str, Any]], **others: Any) -> OracleResult:
+    def group(stored: dict[str, Any]) -> dict[str, Expected]:
+        return {name: Expected(**fields) for name, fields in stored.items()}
+
+    return OracleResult(
+        [Answer(group(a["anchors"]), group(a["weights"])) for a in answers], **others
+    )
