@@ -1,1 +1,1 @@
-"""Small, self-contained problems that the passes reduce to. Nothing here knows ONNX or the IR."""
+"""Small, self-contained problems that the passes reduce to. Nothing here knows any op."""

@@ -22,7 +22,7 @@ class Units(NamedTuple):
     ranks: list[int]
 
 
-def units_of(problem: Problem, *, with_priorities: bool = True) -> Units:
+def units_of(problem: Problem) -> Units:
     """Raises `Cycle`, over steps, if the hard constraints contradict each other."""
     count = len(problem.predecessors)
     bins = list(problem.bins or [0] * count)
@@ -41,7 +41,7 @@ def units_of(problem: Problem, *, with_priorities: bool = True) -> Units:
         units = _regroup(units, [[unit] for unit in topological(units.predecessors)])
     elif order != list(range(count)):
         units = _regroup(units, [[step] for step in order])
-    if problem.priorities and with_priorities:
+    if problem.priorities:
         units = _rank(units, problem.priorities)
     return _glue(units, problem.ties) if problem.ties else units
 

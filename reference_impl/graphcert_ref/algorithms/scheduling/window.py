@@ -73,7 +73,7 @@ class Window:
         )
 
     def lower_peak(self, effort: int) -> list[int] | None:
-        """The order with the least peak, if `effort` states suffice and it beats the present one."""
+        """The order with the least peak that `effort` states can find, if it is a new one."""
         best = None
         dead_ends: set[int] = set()  # one that fails under a ceiling fails under any lower one
         ceiling = self._peak(self._units) - 1

@@ -1,0 +1,56 @@
+"""Give every value its place, and every buffer its offset in the arena."""
+
+from dataclasses import dataclass
+
+from graphcert_ref.algorithms.arena import Block, allocate, peak_bytes
+from graphcert_ref.ir import Buffer, Graph, Module
+from graphcert_ref.ir.memory import ALIGNMENT
+from graphcert_ref.passes.base import Decisions, Pass
+from graphcert_ref.passes.buffers import arena_uses, places_of
+
+_SMALLEST_FULLY_ALIGNED = 4096
+
+
+@dataclass(frozen=True)
+class Allocate(Pass):
+    """Leaves what `ir.memory` describes."""
+
+    name = "allocate"
+
+    def run(self, module: Module, log: Decisions) -> None:
+        for graph in module.graphs():
+            _allocate(graph)
+        main = module.main
+        log.record(None, f"the arena has {main.arena_bytes} bytes; the peak is {main.peak_bytes}")
+
+
+def _allocate(graph: Graph) -> None:
+    places = places_of(graph)
+    for value, place in places.items():
+        value.place = place
+    end = max(len(graph.nodes) - 1, 0)
+    blocks = {
+        buffer: Block(
+            buffer.size,
+            0 if use.from_start else use.steps[0],
+            end if use.to_end else max(use.steps, default=0),
+            _alignment(buffer.size),
+        )
+        for buffer, use in arena_uses(graph, places).items()
+    }
+    for step, node in enumerate(graph.nodes):
+        if not node.is_view and (size := node.op.scratch_bytes(node)):
+            node.scratch = Buffer(size)
+            blocks[node.scratch] = Block(size, step, step, ALIGNMENT)
+    arena = allocate(list(blocks.values()))
+    for buffer, offset in zip(blocks, arena.offsets, strict=True):
+        buffer.offset = offset
+    stored = {buffer for buffer, _ in places.values() if buffer.storage is not None}
+    graph.arena_bytes = arena.size
+    graph.peak_bytes = peak_bytes(list(blocks.values()))
+    graph.peak_bytes += sum(buffer.size for buffer in stored if not buffer.persistent)
+
+
+def _alignment(size: int) -> int:
+    """Padding would outweigh a small buffer. What divides its size suits its elements too."""
+    return ALIGNMENT if size >= _SMALLEST_FULLY_ALIGNED else min(size & -size, ALIGNMENT) or 1
