@@ -180,7 +180,10 @@ class GraphBuilder:
         )
 
         def call(*operands: Any, on: GraphBuilder = self, **options: Any) -> Any:
-            defaults = {"out": len(body.outputs), "types": [ref.type for ref in body.outputs]}
+            defaults: dict[str, Any] = {
+                "out": len(body.outputs),
+                "types": [ref.type for ref in body.outputs],
+            }
             return on.op(name, *operands, domain=LOCAL_DOMAIN, **(defaults | options))
 
         return call

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from graphcert.cases.case import Case
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
-from graphcert.checks.plan import PlanVerifies
+from graphcert.checks.plan import PlanVerifies, TraceAgrees
 from graphcert.checks.values import FeedsUnchanged, Refused, RepeatAgrees, ResultsSurvive
 from graphcert.interface import BadInput, Capability, GraphcertError, Request, Unsupported
 from graphcert.judge.fitting import fit, lacks
 from graphcert.judge.observation import BackendError, Crash, Engine, Job, Observation, Timeout
-from graphcert.judge.verdict import CaseResult, Outcome, Verdict, symptom_of
+from graphcert.judge.verdict import CaseResult, Outcome, Part, Verdict, symptom_of
 from graphcert.models import may_be_random
 from graphcert.oracle.cache import digest
 from graphcert.rules import rule
@@ -21,6 +21,7 @@ FREE_CHECKS = (
     ResultsSurvive("VAL-3"),
     RepeatAgrees("VAL-4"),
     PlanVerifies("PLAN-1"),
+    TraceAgrees("PLAN-2"),
 )
 RUNS_RULE = "VAL-5"
 _REMEMBERED_JOBS = 64
@@ -83,7 +84,7 @@ class Judge:
         )
         if isinstance(error, Unsupported) or over_budget:
             return [_verdict(check, Outcome.UNSUPPORTED, str(error)) for check in checks]
-        part = "values" if any(check.part == "values" for check in checks) else "structure"
+        part: Part = "values" if any(check.part == "values" for check in checks) else "structure"
         message = f"refused: {error}" if isinstance(error, BadInput) else str(error)
         return [Verdict("Runs", RUNS_RULE, part, _outcome_of(error), message, symptom_of(message))]
 
@@ -112,6 +113,8 @@ def _free_verdicts(evidence: Evidence, own: Sequence[Check]) -> list[Verdict]:
         _apply(check, evidence)
         for check in FREE_CHECKS
         if (seen.runs if check.part == "values" else seen.plan is not None)
+        if evidence.backend.capabilities.issuperset(check.shows)
+        if seen.runs or not isinstance(check, TraceAgrees)
         if repeatable or not isinstance(check, RepeatAgrees)
     ]
     return [

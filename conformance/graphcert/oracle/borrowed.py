@@ -14,47 +14,14 @@ from graphcert.oracle.real import STEP, Real
 from graphcert.oracle.rounding import Sample, unit_roundoff
 
 # Each element of a result is an element of an operand, chosen without looking at the floats.
-_MOVES = frozenset(
-    [
-        "CenterCropPad",
-        "Compress",
-        "Concat",
-        "ConcatFromSequence",
-        "Constant",
-        "ConstantOfShape",
-        "DepthToSpace",
-        "Expand",
-        "EyeLike",
-        "Flatten",
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "Identity",
-        "MaxUnpool",
-        "Optional",
-        "OptionalGetElement",
-        "Pad",
-        "Reshape",
-        "ReverseSequence",
-        "ScatterElements",
-        "ScatterND",
-        "SequenceAt",
-        "SequenceConstruct",
-        "SequenceErase",
-        "SequenceInsert",
-        "Slice",
-        "SpaceToDepth",
-        "Split",
-        "SplitToSequence",
-        "Squeeze",
-        "TensorScatter",
-        "Tile",
-        "Transpose",
-        "Trilu",
-        "Unsqueeze",
-        "Where",
-    ]
-)
+_MOVES = {
+    "CenterCropPad", "Compress", "Concat", "ConcatFromSequence", "Constant", "ConstantOfShape",
+    "DepthToSpace", "Expand", "EyeLike", "Flatten", "Gather", "GatherElements", "GatherND",
+    "Identity", "MaxUnpool", "Pad", "Reshape", "ReverseSequence", "ScatterElements", "ScatterND",
+    "SequenceAt", "SequenceConstruct", "SequenceErase", "SequenceInsert", "Slice", "SpaceToDepth",
+    "Split", "SplitToSequence", "Squeeze", "TensorScatter", "Tile", "Transpose", "Trilu",
+    "Unsqueeze", "Where",
+}  # fmt: skip
 _CHOOSES = frozenset({"Hardmax", "OneHot", "ThresholdedRelu", "TopK", "Unique", "Mod"})
 # Their definition depends on the operands' own type.
 _NATIVE = frozenset({"BitCast", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear",
@@ -120,7 +87,8 @@ class Borrowed:
             operands = [operands[0], *map_leaves(native, operands[1:])]
         reals = [leaf for leaf in leaves(operands) if isinstance(leaf, Real)]
         if not reals:
-            return list(enter(self._run(operands), sample))
+            made = list(enter(self._run(operands), sample))
+            return [made[0].blur(1.0)] if self._op.endswith("Window") else made
         if self._op in _NATIVE:
             return self._natively(sample, operands)
         results = self._run(map_leaves(_data, operands))

@@ -82,8 +82,9 @@ def _of_elements(want: Array, seen: Array, tolerance: Array) -> Difference | Non
     worst = np.unravel_index(excess.argmax(), want.shape)
     where = f" at {[int(i) for i in worst]}" if want.ndim else ""
     room = f" ± {tolerance[worst]:.2g}" if tolerance[worst] else ""
+    share = f"{wrong.sum()} of {want.size} elements are wrong"
     return Difference(
         "wrong values",
         f"{want[worst]!s}{room}{where}",
-        f"{seen[worst]!s}, off by {gap[worst]:.3g}; {wrong.sum()} of {want.size} elements are wrong",
+        f"{seen[worst]!s}, off by {gap[worst]:.3g}; {share}",
     )

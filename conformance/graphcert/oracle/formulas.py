@@ -17,6 +17,7 @@ from graphcert.oracle import windows
 from graphcert.oracle.real import Real, pointwise
 
 Formula = Callable[..., Any]
+_DEFAULT_LEAK = float(np.float32(0.01))  # attributes are float32, even on float64 tensors
 
 
 def _erf(x: Array) -> Array:
@@ -27,6 +28,10 @@ def _erf(x: Array) -> Array:
 
 def _sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+def _swish(x: Array, alpha: float = 1.0) -> Array:
+    return np.asarray(x * _sigmoid(alpha * x))
 
 
 def _gelu(x: Array, approximate: str = "none") -> Array:
@@ -73,7 +78,7 @@ _GATED: dict[str, Formula] = {
     "Gelu": _gelu,
     "Mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
     "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
-    "Swish": lambda x, alpha=1.0: x * _sigmoid(alpha * x),
+    "Swish": _swish,
 }
 
 
@@ -124,8 +129,8 @@ def _matmul(a: Real, b: Real) -> Real:
 def _gemm(a: Real, b: Real, c: Real | None = None, **attributes: Any) -> Real:
     a = a.transposed() if attributes.get("transA") else a
     b = b.transposed() if attributes.get("transB") else b
-    product = (a @ b) * attributes.get("alpha", 1.0)
-    return product if c is None else product + c * attributes.get("beta", 1.0)
+    product = (a @ b) * float(attributes.get("alpha", 1))
+    return product if c is None else product + c * float(attributes.get("beta", 1))
 
 
 def _less_largest(x: Real, axes: tuple[int, ...]) -> tuple[Real, Array]:
@@ -324,7 +329,7 @@ _FORMULAS: dict[str, Formula] = {
     "Log": Real.log,
     "Abs": _absolute,
     "Relu": lambda x: pointwise(partial(np.maximum, 0), x),
-    "LeakyRelu": lambda x, alpha=float(np.float32(0.01)): _leaky(x, x.lift(alpha)),
+    "LeakyRelu": lambda x, alpha=_DEFAULT_LEAK: _leaky(x, x.lift(alpha)),
     "PRelu": _leaky,
     "Clip": _clip,
     "Max": lambda *xs: reduce(partial(pointwise, np.maximum), xs),

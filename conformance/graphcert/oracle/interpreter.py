@@ -242,4 +242,11 @@ def stack(items: Sequence[Any], axis: int) -> Any:
     return items[0].derive(np.stack([item.data for item in items], axis), *pulls, moved=True)
 
 
-_CONTROL: dict[str, Callable[..., list[Any]]] = {"If": _if, "Loop": _loop, "Scan": _scan}
+_CONTROL: dict[str, Callable[..., list[Any]]] = {
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+    "Optional": lambda _context, _scope, value=None, **_type: [value],
+    "OptionalGetElement": lambda _context, _scope, value: [value],
+    "OptionalHasElement": lambda _context, _scope, value=None: [np.array(value is not None)],
+}

@@ -32,7 +32,7 @@ class Real:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.data.shape
+        return tuple(self.data.shape)
 
     def derive(self, data: Any, *pulls: tuple["Real", Pull], moved: bool = False) -> "Real":
         """A result of our type. Each pull turns its gradient into that of one operand."""

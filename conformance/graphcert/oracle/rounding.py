@@ -16,7 +16,7 @@ _DIFFERENCE_ERROR = 2.0**-33  # slopes come from central differences, which are 
 @cache
 def _draws() -> Array:
     rng = np.random.default_rng(0)
-    return rng.uniform(0.5, 1, 65_521) * rng.choice([-1, 1], 65_521)
+    return np.asarray(rng.uniform(0.5, 1, 65_521) * rng.choice([-1, 1], 65_521))
 
 
 @cache
@@ -37,7 +37,7 @@ def amplitude(unit: float) -> float:
 
 
 class Sample:
-    """One evaluation: exact if `side` is 0, and else perturbed. Sides 1 and -1 mirror each other."""
+    """One evaluation: exact if `side` is 0, else perturbed. Sides 1 and -1 mirror each other."""
 
     def __init__(
         self, side: int = 0, seed: int = 0, precision: DType | None = None, smooth: bool = False

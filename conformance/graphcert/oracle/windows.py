@@ -135,7 +135,8 @@ def average_pool(x: Real, count_include_pad: int = 0, **given: Any) -> Real:
     if count_include_pad:  # but never what ceil_mode adds beyond the padding
         grids = zip(_grids(axes), axes, strict=True)
         counted = np.all([grid < axis.size + axis.after for grid, axis in grids], axis=0)
-    return (x.take(index).sum((2,)) / counted.sum(-2, keepdims=True)).reshape(*shape)
+    counts: Array = counted.sum(-2, keepdims=True)
+    return (x.take(index).sum((2,)) / counts).reshape(*shape)
 
 
 def norm_pool(x: Real, p: int = 2, **given: Any) -> Real:
