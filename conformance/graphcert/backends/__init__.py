@@ -1,0 +1,1 @@
+"""From the text of `--backend` to an engine that the judge can use."""
