@@ -101,7 +101,7 @@ class Graph:
         return node
 
     def clone(self, node: Node) -> Node:
-        """Append a twin that reads the same operands and has fresh results and no ordering edges."""
+        """Append a twin with the same operands, fresh results and no ordering edges."""
         outputs = [self.value(value.name, value.type, value.kind) for value in node.outputs]
         twin = self.add(node.op, node.inputs, outputs, like=node)
         twin.graphs = tuple(graph.copy() for graph in node.graphs)
@@ -143,6 +143,12 @@ class Graph:
         for other in node.before:
             del other.after[node]
         node.after, node.before = {}, {}
+
+    def truncate(self, count: int) -> None:
+        """Take back all nodes but the first `count`."""
+        for node in self.nodes[count:]:
+            self.remove(node)
+        del self.nodes[count:]
 
     def order(self, first: Node, second: Node, tied: bool = False) -> None:
         """Run `first` before `second`; if tied, as shortly before as is legal."""
@@ -234,6 +240,13 @@ class Module:
     pipelined: bool = False
     state: dict[str, Array] = field(default_factory=dict)
     """The storage of weights and optimizer state, shared by the plans for all feed shapes."""
+
+    settings: dict[str, Value] = field(default_factory=dict)
+    """The optimizer's values for each weight that is updated."""
+    loss_scale: Array | None = None
+
+    def is_gradient(self, anchor: str) -> bool:
+        return anchor not in self.named
 
     def graphs(self) -> list[Graph]:
         """Every graph, innermost first and the main one last."""

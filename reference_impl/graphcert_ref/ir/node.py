@@ -23,6 +23,10 @@ Mark = Literal["recompute", "checkpoint"] | None
 NO_HINT = Hint()
 
 
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or "float" in dtype.type.__name__
+
+
 class Type(NamedTuple):
     """The shape is None for a dynamic value: one of data-dependent shape, a sequence, an optional
     or a tensor of strings."""

@@ -112,6 +112,13 @@ class Emitter:
     def add(self, op: "Op", inputs: Sequence[Value]) -> Sequence[Value]:
         return self.graph.add(op, inputs, like=self.like).outputs
 
+    def expansion(self, op: "Op", inputs: Sequence[Value]) -> list[Value] | None:
+        """Add what `op.expand` gives, if anything, and return its results."""
+        results = op.expand(self, *self.tensors(inputs))
+        if results is None:
+            return None
+        return [x.value for x in ([results] if isinstance(results, Tensor) else results) if x]
+
     def tensors(self, values: Sequence[Value]) -> list[Tensor]:
         return [Tensor(self, value) for value in values]
 

@@ -1,0 +1,1 @@
+"""From ONNX to the IR. Protobuf goes no further than this package and `export`."""

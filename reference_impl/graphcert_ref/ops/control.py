@@ -1,0 +1,146 @@
+"""If and Loop. Scan is imported as a Loop.
+
+Subgraphs are closed. Operands are copied to their inputs, and their outputs to the results.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from graphcert.interface import Array
+from graphcert_ref.ir import Graph, Node, Type, Value
+from graphcert_ref.ir.graph import ITERATION
+from graphcert_ref.ops.definition import Backward, NoGradient, Op, Trait
+from graphcert_ref.ops.emitter import Emitter, Tensor
+from graphcert_ref.ops.foreign import put, take
+from graphcert_ref.ops.registry import op
+from graphcert_ref.passes.autodiff import backpropagate
+from graphcert_ref.passes.prune import prune
+
+
+class Runner(Protocol):
+    """A subgraph that is bound to its memory."""
+
+    inputs: list[Array]
+    outputs: list[Array]
+    clock: Array
+
+    def run(self) -> None: ...
+
+
+class Control(Op, frozen=True):
+    """An op that runs `node.graphs`."""
+
+    traits: ClassVar[Trait] = Trait.UNIQUE
+    types: tuple[Type, ...]
+
+    def attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in super().attributes().items() if name != "types"}
+
+    def infer(self, *inputs: Value) -> Sequence[Type]:
+        return self.types
+
+    def scratch_bytes(self, node: Node) -> int:
+        return max(graph.arena_bytes for graph in node.graphs)
+
+    def cost(self, node: Node) -> float:
+        return max(sum(inner.op.cost(inner) for inner in graph.nodes) for graph in node.graphs)
+
+    def drive(self, graphs: Sequence[Runner], inputs: list[Array], outputs: list[Array]) -> None:
+        raise NotImplementedError
+
+
+def _copy(sources: Sequence[Array], targets: Sequence[Array]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        if source.dtype == target.dtype:
+            target[...] = source
+        else:
+            put(target, take(source))
+
+
+@op()
+class If(Control, frozen=True):
+    """Operands: the condition, then the inputs of both branches."""
+
+    def drive(self, graphs: Sequence[Runner], inputs: list[Array], outputs: list[Array]) -> None:
+        branch = graphs[0 if take(inputs[0]).item() else 1]
+        _copy(inputs[1:], branch.inputs)
+        branch.run()
+        _copy(branch.outputs, outputs)
+
+    def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor | None]:
+        wanted = [i for i, is_wanted in enumerate(at.wanted) if is_wanted]
+        if any(at.inputs[i].value.is_dynamic for i in wanted):
+            raise NoGradient("an operand's shape is known only at run time")
+        grads = {i: grad for i, grad in enumerate(at.grads) if grad is not None}
+        backward = If(tuple(at.inputs[i].value.type for i in wanted))
+        results = g.emit(backward, *at.inputs, *grads.values())
+        node = results[0].value.producer
+        assert node is not None
+        node.graphs = tuple(_backward_branch(graph, grads, wanted) for graph in at.node.graphs)
+        by_operand = dict(zip(wanted, results, strict=True))
+        return [by_operand.get(i) for i in range(len(at.inputs))]
+
+
+def _backward_branch(forward: Graph, grads: dict[int, Tensor], wanted: list[int]) -> Graph:
+    """Run the branch again, since its inner values do not outlive it, and then go back."""
+    graph = forward.copy()
+    targets = [graph.inputs[i - 1] for i in wanted]
+    seeds = [(graph.outputs[i], graph.value("grad", grad.value.type)) for i, grad in grads.items()]
+    graph.inputs += [seed for _, seed in seeds]
+    found = backpropagate(graph, seeds, targets)
+    g = Emitter(graph)
+    graph.set_outputs(found.get(x) or g.full(x.shape, 0, x.dtype).value for x in targets)
+    prune(graph)
+    for inner in graph.walk():
+        for node in inner.nodes:
+            node.role, node.mark, node.stage = "gradient", None, None
+    return graph
+
+
+@op()
+class Loop(Control, frozen=True):
+    """Operands: the most trips, the first condition, the carried values, and the outer values.
+
+    The body reads the trip number and then all but the first of those. It returns the same again,
+    which keeps the outer values intact, and then one slice of each stacked result.
+    """
+
+    carried: int
+    trips: int | None
+    """Set if the count is known before the run."""
+
+    def cost(self, node: Node) -> float:
+        return super().cost(node) * (self.trips or 1)
+
+    def drive(self, graphs: Sequence[Runner], inputs: list[Array], outputs: list[Array]) -> None:
+        (body,) = graphs
+        _copy(inputs[1:], body.inputs[1:])
+        changing = body.inputs[1 : 2 + self.carried]
+        slices = body.outputs[len(inputs) - 1 :]
+        stacks: list[list[Any]] = [[] for _ in slices]
+        limit, outer_iteration = take(inputs[0]).item(), int(body.clock[ITERATION])
+        try:
+            for trip in itertools.count():
+                if trip >= limit or not take(changing[0]).item():
+                    break
+                body.inputs[0][...] = trip
+                body.clock[ITERATION] = hash((outer_iteration, trip))
+                body.run()
+                for stack, piece in zip(stacks, slices, strict=True):
+                    stack.append(take(piece))
+                # All are read before any is written, as the body may swap its carried values.
+                latest = [take(value) for value in body.outputs[: len(changing)]]
+                for target, content in zip(changing, latest, strict=True):
+                    put(target, content)
+        finally:
+            body.clock[ITERATION] = outer_iteration
+        _copy(changing[1:], outputs[: self.carried])
+        stacked = zip(outputs[self.carried :], self.types[self.carried :], strict=True)
+        for (result, type), stack, piece in zip(stacked, stacks, slices, strict=True):
+            put(result, np.stack(stack) if stack else np.empty((0, *piece.shape), type.dtype))
+
+    def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor | None]:
+        raise NoGradient("its trip count is not known before the run")
