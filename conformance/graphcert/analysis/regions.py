@@ -9,12 +9,9 @@ import ml_dtypes  # noqa: F401  (registers bfloat16 and the like with numpy)
 import numpy as np
 
 from graphcert.interface import Array, Plan, Value
+from graphcert.judge.observation import BackendError
 
 MAX_RUNS = 1 << 24
-
-
-class TooIntricate(Exception):
-    """A value is scattered over more separate runs of bytes than the kit will list."""
 
 
 class Region(NamedTuple):
@@ -29,7 +26,9 @@ class Region(NamedTuple):
 
     def starts(self) -> Array:
         if prod(count for count, _ in self.axes) > MAX_RUNS:
-            raise TooIntricate(f"a value lies in over {MAX_RUNS:,} separate runs of bytes")
+            raise BackendError(
+                f"a value of the plan lies in over {MAX_RUNS:,} separate runs of bytes"
+            )
         starts: Array = np.array([self.start])
         for count, stride in self.axes:
             starts = np.add.outer(np.arange(count) * stride, starts).ravel()

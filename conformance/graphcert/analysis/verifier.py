@@ -21,7 +21,7 @@ def flaws(facts: Facts, ordered: bool = True) -> Iterator[Flaw]:
     for graph in facts.plan.graphs:
         yield from _early_reads(leaves(graph.steps))
     if facts.regions:
-        yield from _overwrites(facts)
+        yield from overwrites(facts)
         yield from _understated_peak(facts)
 
 
@@ -51,7 +51,7 @@ def _early_reads(steps: Sequence[Step]) -> Iterator[Flaw]:
                 )
 
 
-def _overwrites(facts: Facts) -> Iterator[Flaw]:
+def overwrites(facts: Facts) -> Iterator[Flaw]:
     anchors = list(facts.plan.anchors.values())
     made = {name for step in facts.steps + facts.inner_steps for name in step.writes}
     stored = [

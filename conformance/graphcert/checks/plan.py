@@ -5,11 +5,18 @@ from collections.abc import Iterable
 
 from graphcert.analysis.facts import Facts, facts_of
 from graphcert.analysis.liveness import peak_bytes
-from graphcert.analysis.regions import TooIntricate, strides_of
+from graphcert.analysis.regions import strides_of
+from graphcert.analysis.replay import Flaw
 from graphcert.analysis.steps import CONTROL_FLOW, label
 from graphcert.analysis.verifier import flaws
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
+from graphcert.checks.bounds import ORDER_AND_BUFFERS
 from graphcert.interface import Capability, Executed, Step
+
+
+def refuse_flaws(found: Iterable[Flaw]) -> None:
+    for flaw in found:
+        raise Violation(*flaw)
 
 
 class PlanVerifies(Check, frozen=True):
@@ -18,11 +25,7 @@ class PlanVerifies(Check, frozen=True):
     def judge(self, evidence: Evidence) -> Held:
         facts = facts_of(evidence.plan)
         ordered = Capability.PLAN_ORDER in evidence.backend.capabilities
-        try:
-            for flaw in flaws(facts, ordered):
-                raise Violation(*flaw)
-        except TooIntricate as limit:
-            raise NothingToCheck(str(limit)) from None
+        refuse_flaws(flaws(facts, ordered))
         if not ordered or (facts.steps and not any(s.reads or s.writes for s in facts.steps)):
             raise NothingToCheck("the plan does not show in what order values are written and read")
         return Held("order and memory replayed" if facts.regions else "order replayed")
@@ -102,7 +105,7 @@ def _same_order(planned: list[Step], ran: list[Executed]) -> None:
 class PlanIsTight(Check, frozen=True):
     """The declared peak is the derived one, and no kernel needs a copy that the plan leaves out."""
 
-    shows = (Capability.PLAN_ORDER, Capability.PLAN_BUFFERS)
+    shows = ORDER_AND_BUFFERS
 
     def judge(self, evidence: Evidence) -> None:
         facts = facts_of(evidence.plan)
