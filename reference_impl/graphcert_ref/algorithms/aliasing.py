@@ -93,6 +93,9 @@ class Aliases:
         """`result` is the part of `source` that `derive` picks."""
         if result.storage.owner is result:
             self._attach(source, result, derive)
+            # Its parts were taken to be distinct when those writes were checked.
+            if result.contents.writes and may_repeat(result.layout):
+                raise Refused(f"{result.name} would hold some element twice, and is overwritten")
         elif derive(Layout.dense(source.layout.shape)) == Layout.dense(result.layout.shape) and (
             _size(source) == _size(result)
         ):

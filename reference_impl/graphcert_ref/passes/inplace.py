@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from graphcert_ref.algorithms.aliasing import Aliases, Derive, Refused, Storage, Tensor
 from graphcert_ref.algorithms.order import GrowingOrder
-from graphcert_ref.ir import Buffer, Call, Graph, Module, Node, Place, Value
+from graphcert_ref.ir import Buffer, Call, Module, Node, Place, Value
 from graphcert_ref.ops.definition import Trait
 from graphcert_ref.ops.kinds import select_layout
 from graphcert_ref.passes.base import Decisions, Pass
@@ -35,10 +35,9 @@ class Inplace(Pass):
     name = "inplace"
 
     def run(self, module: Module, log: Decisions) -> None:
-        for graph in module.graphs():
-            rewrite = _Rewrite(module, graph)
-            rewrite.decide(log)
-            rewrite.apply()
+        rewrite = _Rewrite(module)
+        rewrite.decide(log)
+        rewrite.apply()
 
 
 def _proposals(step: int, node: Node) -> Iterator[_Proposal]:
@@ -67,66 +66,79 @@ def _proposals(step: int, node: Node) -> Iterator[_Proposal]:
 
 
 class _Precedence:
-    """The order of a graph's nodes, as overwrites constrain it further."""
+    """The order of the nodes of all graphs, as overwrites constrain it further."""
 
-    def __init__(self, module: Module, graph: Graph) -> None:
-        self._graph = graph
-        self._unit_of: dict[int, tuple[int, int]] = {}
-        self.edges: list[tuple[int, int]] = []
+    def __init__(self, module: Module) -> None:
+        self._graphs = module.graphs()
+        self.nodes: list[Node] = []
         self.patient = False
-        found = units(module, graph)
-        for unit, steps in enumerate(found.steps):
-            self._unit_of.update((step, (unit, index)) for index, step in enumerate(steps))
-        self._ranks = found.ranks
-        self._order = GrowingOrder(found.predecessors)
+        self._edges: list[tuple[Node, Node]] = []
+        self._unit_of: dict[Node, tuple[int, int]] = {}
+        self._ranks: list[int] = []
+        predecessors: list[list[int]] = []
+        for graph in self._graphs:
+            found, base = units(module, graph), len(predecessors)
+            for unit, steps in enumerate(found.steps, base):
+                for index, step in enumerate(steps):
+                    self._unit_of[graph.nodes[step]] = (unit, index)
+            predecessors += [[base + unit for unit in before] for before in found.predecessors]
+            self._ranks += found.ranks
+            self.nodes += graph.nodes
+        self._order = GrowingOrder(predecessors)
 
     def require(self, reader: int, writer: int, tensor: str) -> Callable[[], object]:
-        (first, index), (second, other_index) = self._unit_of[reader], self._unit_of[writer]
-        position, nodes = self._order.position, self._graph.nodes
+        reading, writing = self.nodes[reader], self.nodes[writer]
+        (first, index), (second, other_index) = self._unit_of[reading], self._unit_of[writing]
+        position = self._order.position
         if first == second:
             legal = index < other_index
         else:
             # Hoisting a rerun or a gradient into the forward pass would undo what recompute saves.
             legal = (
                 self._ranks[first] <= self._ranks[second]
-                and (nodes[writer].role != "forward" or nodes[reader].role == "forward")
+                and (writing.role != "forward" or reading.role == "forward")
                 and (self.patient or position[first] - position[second] <= _LONGEST_DELAY)
                 and self._order.add(first, second)
             )
         if not legal:
-            raise Refused(f"{_label(nodes[reader])} reads {tensor} later")
-        self.edges.append((reader, writer))
+            raise Refused(f"{_label(reading)} reads {tensor} later")
+        self._edges.append((reading, writing))
         return partial(self._undo, first, second)
 
     def _undo(self, first: int, second: int) -> None:
-        self.edges.pop()
+        self._edges.pop()
         if first != second:
             self._order.undo(first, second)
 
-    def sorted_nodes(self) -> list[Node]:
-        def key(step: int) -> tuple[int, int]:
-            unit, index = self._unit_of[step]
+    def apply(self) -> None:
+        def key(node: Node) -> tuple[int, int]:
+            unit, index = self._unit_of[node]
             return self._order.position[unit], index
 
-        return [self._graph.nodes[step] for step in sorted(self._unit_of, key=key)]
+        for reader, writer in self._edges:
+            self._graphs[0].order(reader, writer)
+        for graph in self._graphs:
+            graph.nodes.sort(key=key)
 
 
 class _Rewrite:
-    def __init__(self, module: Module, graph: Graph) -> None:
-        self._graph = graph
-        self._is_main = graph is module.main
-        self._step_of = {node: step for step, node in enumerate(graph.nodes)}
+    """All graphs are decided together, as a callee may have sites in several."""
+
+    def __init__(self, module: Module) -> None:
+        self._precedence = _Precedence(module)
+        self._nodes = self._precedence.nodes
+        self._fed, self._anchors = set(module.main.inputs), set(module.main.outputs)
+        self._step_of = {node: step for step, node in enumerate(self._nodes)}
         self._tensors: dict[Value, Tensor] = {}
-        self._precedence = _Precedence(module, graph)
         self._aliases = Aliases(self._precedence)
-        for step, node in enumerate(graph.nodes):
+        for step, node in enumerate(self._nodes):
             for result, operand in node.overwrites.items():
                 old, new = self._tensor(node.inputs[operand]), self._tensor(node.outputs[result])
                 self._aliases.update(step, old, new)
         self._aliases.commit()
 
     def decide(self, log: Decisions) -> None:
-        nodes = self._graph.nodes
+        nodes = self._nodes
         proposals = [p for step, node in enumerate(nodes) for p in _proposals(step, node)]
         proposals.sort(key=itemgetter(0, 1), reverse=True)
         twins = _twins(nodes)
@@ -157,7 +169,7 @@ class _Rewrite:
                 log.record(nodes[step], reason)
 
     def _try(self, proposal: _Proposal, step: int) -> str:
-        node = self._graph.nodes[step]
+        node = self._nodes[step]
         self._precedence.patient = node.hint.inplace_priority is not None
         operand = node.inputs[proposal.operand]
         source, result = self._tensor(operand), self._tensor(node.output)
@@ -189,14 +201,15 @@ class _Rewrite:
     def _protection(self, value: Value) -> str | None:
         if value.data is not None or (value.producer and value.producer.op.updates()):
             return f"{value.name} is stored ({value.kind})"
+        if value in self._anchors:
+            return f"{value.name} is an anchor"
         if value.is_output:
-            return f"{value.name} is {'an anchor' if self._is_main else 'a result of the subgraph'}"
-        if value.producer is None and not self._is_main:
+            return f"{value.name} is a result of the subgraph"
+        if value.producer is None and value not in self._fed:
             return f"{value.name} comes from outside the subgraph"
         return None
 
     def apply(self) -> None:
-        graph = self._graph
         buffers: dict[Storage, Buffer] = {
             tensor.storage: own_buffer(value)
             for value, tensor in self._tensors.items()
@@ -204,9 +217,7 @@ class _Rewrite:
         }
         for value, tensor in self._tensors.items():
             value.place = Place(buffers[tensor.storage], tensor.place)
-        for reader, writer in self._precedence.edges:
-            graph.order(graph.nodes[reader], graph.nodes[writer])
-        graph.nodes = self._precedence.sorted_nodes()
+        self._precedence.apply()
 
 
 def _twins(nodes: list[Node]) -> dict[int, list[int]]:
