@@ -1,0 +1,1 @@
+"""Random graphs and requests, judged like any other case."""

@@ -1,0 +1,149 @@
+"""Turns a recipe into a case."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+import msgspec
+import numpy as np
+
+from graphcert.cases.builder import CaseBuilder
+from graphcert.cases.case import Case
+from graphcert.cases.graph_builder import Ref, Shared, tensor_type
+from graphcert.interface import Capability, Description, gradient_of
+from graphcert.interface.models import names_read
+from graphcert_tools.fuzz.draft import Draft, Move, Term
+from graphcert_tools.fuzz.moves import MOVES
+from graphcert_tools.fuzz.planting import find_seedling, plant
+from graphcert_tools.fuzz.recipes import Recipe
+from graphcert_tools.fuzz.requests import draw_batching, draw_optimizer, draw_switches
+
+# Square shapes turn a loud shape error into a silent wrong answer, so both kinds are here.
+_SHAPES = (
+    *((3, 3), (4, 4), (2, 3), (3, 4), (1, 4), (3, 1), (6,), (4,), (1,), ()),
+    *((2, 3, 4), (3, 3, 3), (1, 4, 4), (2, 1, 3), (2, 2, 2)),
+    *((1, 2, 4, 4), (2, 3, 3, 4), (1, 3, 3, 3), (2, 2, 2, 2), (1, 4, 3, 1)),
+)
+_ALWAYS = ("binary",)  # joins branches, so that fan-out has consequences
+
+
+@dataclass(frozen=True)
+class Specimen:
+    case: Case
+    planted: Case | None = None
+    """The case of the suite that the graph was grown around."""
+
+
+class _OwnNames(Shared):
+    """Names that cannot clash with those of a planted case."""
+
+    def fresh(self, stem: str) -> str:
+        return super().fresh(f"{stem}_f")
+
+
+def generate(recipe: Recipe, backend: Description) -> Specimen:
+    rng = Random(f"{recipe.seed}/{recipe.index}")
+    g = CaseBuilder(seed=rng.getrandbits(32))
+    seedling = find_seedling(rng, backend) if recipe.planted and not recipe.training else None
+    g.shared = _OwnNames(opset=seedling.opset if seedling else recipe.opset)
+    d = Draft(g, g, rng, _moves(recipe, g.opset), recipe.training)
+    kept = list(plant(d, seedling)) if seedling else []
+    if not d.pool:
+        _start(d, recipe)
+    if recipe.training:
+        d.add("Mul", d.pool[0], d.parameter(d.pool[0], d.pool[0].shape[-1:]), bound=4)
+    d.grow(max(2, recipe.nodes - len(g.nodes)))
+    if not g.nodes:
+        d.move_data("Neg", d.pool[0])
+    _choose_results(d, kept, backend)
+    draw_batching(g, rng, backend)
+    draw_switches(g, rng, backend)
+    _add_runs(d, backend)
+    case = g.case(f"fuzz/seed{recipe.seed}/{recipe.index}")
+    if seedling is None and rng.random() < 0.2:
+        case = _with_symbolic_sizes(case, rng)
+    return Specimen(case, seedling.case if seedling else None)
+
+
+def _moves(recipe: Recipe, opset: int) -> list[Move]:
+    chosen = [MOVES[name] for name in (*recipe.moves, *_ALWAYS)]
+    return [m for m in chosen if m.since <= opset and (m.differentiable or not recipe.training)]
+
+
+def _start(d: Draft, recipe: Recipe) -> None:
+    """Of a few shapes, feed the one that the most moves can start from."""
+    dtype = "float32" if recipe.training and recipe.dtype != "float64" else recipe.dtype
+    probe = Ref("", tensor_type(dtype, ()))
+
+    def fit(shape: tuple[int, ...]) -> int:
+        return sum(move.accepts(Term(probe, np.dtype(dtype), shape, 1, True)) for move in d.moves)
+
+    d.feed(dtype, max(d.rng.sample(_SHAPES, 3), key=fit))
+
+
+def _choose_results(d: Draft, kept: Sequence[Ref], backend: Description) -> None:
+    g = d.root
+    made = {name for node in g.nodes for name in node.output}
+    read = {name for node in g.nodes for name in names_read(node)}
+    terms = list({term.ref: term for term in d.pool if term.ref in made}.values())
+    ends = [term for term in terms if term.ref not in read and term.ref not in kept]
+    inner = [term.ref for term in terms if term.ref in read and d.chance(0.08)]
+    if d.training:
+        _add_loss(d, [term for term in ends if term.is_float] or terms[-1:])
+    else:
+        g.output(*kept, *(term.ref for term in ends if d.chance(0.95)))  # a few stay dead
+        if not g.outputs:
+            g.output(terms[-1].ref)
+    inner = [ref for ref in inner if ref not in g.outputs]
+    if Capability.ANCHORS in backend.capabilities and (d.training or d.chance(0.5)):
+        trained = list(g.request.trainable or ())
+        gradients = [gradient_of(name) for name in trained if d.chance(0.3)]
+        g.anchor(*g.outputs, *inner, *gradients, *(name for name in trained if d.chance(0.1)))
+    else:
+        g.output(*inner)
+
+
+def _add_loss(d: Draft, ends: Sequence[Term]) -> None:
+    """Unequal factors, so that a gradient that lands in the wrong place shows."""
+    g, loss = d.root, None
+    for end in ends[-3:]:
+        end = d.tamed(end, 100)
+        factors = g.filled(g.shared.fresh("factors"), end.dtype, end.shape)
+        part = d.emit("ReduceMean", g.op("Mul", end.ref, factors), keepdims=0)
+        loss = part if loss is None else g.op("Add", loss, part)
+    assert loss is not None
+    reached = {str(loss)}
+    for node in reversed(g.nodes):
+        if reached.intersection(node.output) and node.op_type != "Shape":
+            reached.update(names_read(node))
+    g.weights = [weight for weight in g.weights if weight in reached]
+    if g.weights:
+        g.train(loss, draw_optimizer(d.rng, [str(weight) for weight in g.weights]))
+    else:
+        g.output(loss)
+
+
+def _add_runs(d: Draft, backend: Description) -> None:
+    optimizer = d.root.request.optimizer
+    d.root.run()
+    if d.chance(0.5 if optimizer else 0.15):
+        change = Capability.SET_OPTIMIZER in backend.capabilities and d.chance(0.3)
+        changed = msgspec.structs.replace(optimizer, lr=0.03) if optimizer and change else None
+        d.root.run(optimizer=changed)
+
+
+def _with_symbolic_sizes(case: Case, rng: Random) -> Case:
+    """Hide some of the sizes. Passes take other paths when they cannot know them."""
+    graph, shapes = case.model.graph, {}
+    for value in graph.input:
+        dims = value.type.tensor_type.shape.dim
+        shapes[value.name] = tuple(dim.dim_value for dim in dims)
+        for dim in dims:
+            if rng.random() < 0.5:
+                dim.dim_param = f"n{dim.dim_value}"
+    for value in graph.output:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    if rng.random() < 0.5:
+        return case
+    return replace(case, request=case.request.replace(input_shapes=shapes))

@@ -1,0 +1,85 @@
+"""Draws the request: every switch and hint that the backend declares."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+from graphcert.cases.builder import CaseBuilder
+from graphcert.interface import SGD, Adam, AdamW, Capability, Description, Optimizer, Ordering
+from graphcert_tools.switches import switch_settings
+
+_HINTS: dict[Capability, dict[str, Sequence[Any]]] = {
+    Capability.RECOMPUTE_MANUAL: {"recompute": ("recompute", "recompute", "checkpoint")},
+    Capability.INPLACE_PRIORITY: {"inplace_priority": (0.0, 1.0, 50.0, 1000.0)},
+    Capability.SCHEDULE_PRIORITY: {"schedule_priority": (-1.0, 1.0, 2.0)},
+    Capability.OUTLINE_THRESHOLD: {"outline_tag": ("a", "b")},
+    Capability.KEEP: {"keep": (True,)},
+}
+
+
+def draw_optimizer(rng: Random, weights: Sequence[str]) -> Optimizer:
+    common: dict[str, Any] = {
+        "lr": rng.choice([0.01, 0.05]),
+        "weight_decay": rng.choice([0.0, 0.0, 0.1]),
+        "loss_scale": rng.choice([1.0, 1.0, 8.0]),
+        "per_weight": {rng.choice(weights): {"lr": 0.02}} if rng.random() < 0.2 else {},
+    }
+    # With the usual epsilon, Adam turns the rounding error of a zero gradient into a full step.
+    return rng.choice(
+        [
+            SGD(**common),
+            SGD(**common),
+            SGD(momentum=0.9, dampening=rng.choice([0.0, 0.25]), **common),
+            SGD(momentum=0.5, nesterov=True, **common),
+            Adam(eps=0.01, beta1=0.8, **common),
+            AdamW(eps=0.01, beta2=0.9, **common),
+        ]
+    )
+
+
+def draw_batching(g: CaseBuilder, rng: Random, backend: Description) -> None:
+    can = backend.capabilities
+    if Capability.ACCUMULATION in can and g.request.optimizer and rng.random() < 0.25:
+        g.ask(accumulation=rng.choice([2, 3]), accumulation_reduction=rng.choice(["sum", "mean"]))
+    if Capability.BATCHES in can and rng.random() < 0.1:
+        g.ask(batches_per_step=2)
+    if Capability.BATCHES in can and g.request.leading_shape and g.request.loss:
+        g.ask(returns={g.request.loss: rng.choice(["all", "final", "sum"])})
+
+
+def draw_switches(g: CaseBuilder, rng: Random, backend: Description) -> None:
+    for field, settings in switch_settings(backend, g.request.loss is not None).items():
+        if rng.random() < 0.85:  # the rest keep the backend's default
+            g.ask(**{field: rng.choice([*settings, settings[-1]])})
+    if backend.passes and rng.random() < 0.15:  # one pass can hide the pattern of another
+        g.ask(disabled_passes=tuple(rng.sample(backend.passes, min(3, len(backend.passes)))))
+    nodes = [node.name for node in g.nodes if node.name]
+    for capability, fields in _HINTS.items():
+        manual = capability is Capability.RECOMPUTE_MANUAL and g.request.recompute == "manual"
+        if capability in backend.capabilities and (manual or rng.random() < 0.15):
+            for node in rng.sample(nodes, (len(nodes) + 1) // 2):
+                g.hint(node, **{field: rng.choice(values) for field, values in fields.items()})
+    if len(nodes) > 2:
+        _draw_layout(g, rng, backend, nodes)
+
+
+def _draw_layout(g: CaseBuilder, rng: Random, backend: Description, nodes: Sequence[str]) -> None:
+    """Orderings, devices and stages all follow the model's own order, so they can be met."""
+    can = backend.capabilities
+    if Capability.ORDERING in can and rng.random() < 0.15:
+        first, second = sorted(rng.sample(range(len(nodes)), 2))
+        g.ask(ordering=(Ordering(before=nodes[first], after=nodes[second]),))
+    if Capability.DEVICES not in can:
+        return
+    pipelined = Capability.PIPELINE in can and g.request.accumulation > 1 and rng.random() < 0.5
+    if pipelined or rng.random() < 0.08:
+        boundary = rng.randrange(1, len(nodes))
+        for index, node in enumerate(nodes):
+            side = int(index >= boundary)
+            g.hint(node, device=side, stage=side if pipelined else None)
+    elif rng.random() < 0.05:
+        g.ask(devices=2)
+    if pipelined:
+        g.ask(pipeline=True)
+        if Capability.RECOMPUTE_PIPELINE in can and rng.random() < 0.3:
+            g.ask(recompute="pipeline")
