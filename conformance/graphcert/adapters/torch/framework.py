@@ -23,11 +23,7 @@ def from_numpy(array: Array) -> Tensor:
     """Shares the array's memory if torch can, so that a write to a feed would show."""
     array = np.require(array, requirements=["C", "W"])
     if array.dtype == ml_dtypes.bfloat16:
-        return (
-            torch.frombuffer(array.ravel().view(np.uint8), dtype=torch.bfloat16).view(array.shape)
-            if array.size
-            else torch.empty(array.shape, dtype=torch.bfloat16)
-        )
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
