@@ -8,6 +8,7 @@ from graphcert_ref.algorithms.repeats import Step, repeated_runs
 from graphcert_ref.ir import Call, Module, Node, Value
 from graphcert_ref.ops.definition import Trait
 from graphcert_ref.passes.base import Decisions, Pass
+from graphcert_ref.passes.phases import is_implicit
 from graphcert_ref.passes.schedule import units
 
 _HEAVY, _LIGHT = 1000.0, 0.1
@@ -53,7 +54,7 @@ class Outline(Pass):
                 node.call = calls[-1]
             log.record(
                 nodes[start],
-                f"outlined: starts a run of {length} that {callees[match]} does {uses[match]} times",
+                f"outlined: starts one of {uses[match]} equal runs of {length} steps",
             )
 
 
@@ -72,7 +73,7 @@ def _equivalence(node: Node) -> Hashable:
 
 def _boundaries(module: Module) -> list[int]:
     """Where the graph, the stage, the phase or the priority changes, and around implicit reruns."""
-    implicit = module.request.recompute_form != "explicit"
+    implicit = is_implicit(module)
     sections = []
     for graph in module.graphs():
         found = units(module, graph)

@@ -1,14 +1,15 @@
 """Fix the order in which nodes run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from graphcert.interface import BadInput
 from graphcert_ref.algorithms.order import Cycle
 from graphcert_ref.algorithms.scheduling import Allocation, Problem, Units, schedule, units_of
-from graphcert_ref.ir import Call, Graph, Module, Node
+from graphcert_ref.ir import Call, Graph, Module
 from graphcert_ref.passes.base import Decisions, Pass
 from graphcert_ref.passes.buffers import arena_uses, places_of
+from graphcert_ref.passes.phases import is_backward, is_implicit
 
 _ONCE_PER_BATCH = 1 << 62
 
@@ -21,17 +22,22 @@ class Schedule(Pass):
 
     def run(self, module: Module, log: Decisions) -> None:
         for graph in module.graphs():
-            if len(graph.nodes) > 1:
-                try:
-                    order = schedule(_problem(module, graph, with_memory=True))
-                except Cycle as cycle:
-                    raise _contradiction(graph, cycle) from None
-                graph.nodes = [graph.nodes[step] for step in order]
+            reorder(module, graph)
+
+
+def reorder(module: Module, graph: Graph, *, forward_first: bool = False) -> None:
+    """`forward_first` keeps the two passes apart, as implicit reruns would."""
+    if len(graph.nodes) > 1:
+        problem = replace(_problem(module, graph, forward_first), allocations=_allocations(graph))
+        try:
+            graph.nodes = [graph.nodes[step] for step in schedule(problem)]
+        except Cycle as cycle:
+            raise _contradiction(graph, cycle) from None
 
 
 def units(module: Module, graph: Graph) -> Units:
     """The runs of nodes that any later schedule keeps together, and the order that binds them."""
-    return units_of(_problem(module, graph, with_memory=False))
+    return units_of(_problem(module, graph))
 
 
 def outermost(call: Call | None) -> Call | None:
@@ -40,15 +46,14 @@ def outermost(call: Call | None) -> Call | None:
     return call
 
 
-def _problem(module: Module, graph: Graph, *, with_memory: bool) -> Problem:
+def _problem(module: Module, graph: Graph, forward_first: bool = False) -> Problem:
     nodes = graph.nodes
     step_of = {node: step for step, node in enumerate(nodes)}
     predecessors = [list({step_of[p]: None for p in node.predecessors()}) for node in nodes]
     sites = groupby(range(len(nodes)), lambda step: outermost(nodes[step].call))
     return Problem(
         predecessors,
-        _allocations(graph) if with_memory else (),
-        bins=_bins(module, nodes, predecessors) if graph is module.main else None,
+        bins=_bins(module, predecessors, forward_first) if graph is module.main else None,
         runs=[list(steps) for site, steps in sites if site],
         priorities={
             step: node.hint.schedule_priority
@@ -75,16 +80,16 @@ def _allocations(graph: Graph) -> list[Allocation]:
     return allocations
 
 
-def _bins(module: Module, nodes: list[Node], predecessors: list[list[int]]) -> list[int] | None:
+def _bins(module: Module, predecessors: list[list[int]], forward_first: bool) -> list[int] | None:
     """Stages in order, then once-per-batch work. Implicit recompute splits each stage in two."""
+    nodes = module.main.nodes
     bins = [
         _ONCE_PER_BATCH if node.once_per_batch else 2 * (node.stage or 0) if module.pipelined else 0
         for node in nodes
     ]
-    implicit = module.request.recompute_form != "explicit"
-    if implicit and any(node.role == "recompute" for node in nodes):
+    if forward_first or (is_implicit(module) and any(node.role == "recompute" for node in nodes)):
         for step, node in enumerate(nodes):
-            bins[step] += node.role in ("gradient", "recompute") or any(
+            bins[step] += is_backward(node) or any(
                 bins[earlier] == bins[step] + 1 for earlier in predecessors[step]
             )
     return bins if any(bins) else None
