@@ -1,51 +1,26 @@
 """Reading a model, and refusing one that cannot be used."""
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, numpy_helper
 
 from graphcert.interface import Array, BadInput
+from graphcert.interface.models import read_model
 
-OLDEST_OPSET = 7
 ModelSource = ModelProto | str | os.PathLike[str]
 
 
-def read_model(source: ModelSource) -> ModelProto:
-    model = source if isinstance(source, ModelProto) else _load(Path(source))
-    if not model.graph.output and not model.graph.node:
-        where = "the model" if source is model else str(source)
-        raise BadInput(f"{where} is empty or not ONNX: it holds no graph")
-    opset = opsets_of(model).get("", OLDEST_OPSET)
-    if not 1 <= opset <= (newest := onnx.defs.onnx_opset_version()):
-        raise BadInput(f"unknown opset {opset}: the newest that this onnx package has is {newest}")
-    if not model.opset_import:
-        raise BadInput("the model names no opset")
-    return model
-
-
-def _load(path: Path) -> ModelProto:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    if content.startswith(b"version https://git-lfs"):
-        raise BadInput(f"{path} is a Git LFS pointer; fetch the model with `git lfs pull`")
-    try:
-        model = ModelProto.FromString(content)
-    except DecodeError:
-        raise BadInput(
-            f"{path} is not an ONNX model, is cut short, or is nested too deeply"
-        ) from None
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise BadInput(f"cannot read the external data of {path}: {error}") from None
+def open_model(source: ModelSource) -> ModelProto:
+    """The nodes are checked as they are imported, which is much faster than ONNX's checker."""
+    model = source if isinstance(source, ModelProto) else read_model(source)
+    if not model.HasField("graph") or not model.opset_import:
+        raise BadInput("the model lacks a graph or an opset")
+    newest = onnx.defs.onnx_opset_version()
+    if not 1 <= (opset := opsets_of(model).get("", newest)) <= newest:
+        raise BadInput(f"the model has opset {opset}; onnx knows 1 to {newest}")
     return model
 
 
@@ -55,15 +30,6 @@ def opsets_of(owner: ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
-
-
-def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    """The nodes of a graph and of its subgraphs."""
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                yield from all_nodes(attribute.g)
 
 
 def to_array(tensor: TensorProto | onnx.SparseTensorProto) -> Array:

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from graphcert.interface import Array, BadInput, Request
+from graphcert.interface import Array, BadInput, Optimizer, Request
 from graphcert.interface.errors import unknown_name
+from graphcert.interface.models import graphs_of
 from graphcert.interface.request import GRADIENT_PREFIX
-from graphcert_ref.importer.model import all_nodes, initializers_of, opsets_of, to_array
+from graphcert_ref.importer.model import initializers_of, opsets_of, to_array
 from graphcert_ref.importer.nodes import NodeImporter
 from graphcert_ref.importer.scope import Scope
 from graphcert_ref.importer.weights import select_weights
@@ -39,14 +40,17 @@ class Importer:
         if request.optimizer is None:
             self.trainable, statistics = [], []
         else:
-            for name in request.optimizer.per_weight.keys() - self.trainable:
-                raise unknown_name("trainable weight", name, self.trainable)
+            self.check_optimizer(request.optimizer)
         self.weights = [*self.trainable, *statistics]
         self.state: dict[str, Array] = {name: self.arrays[name].copy() for name in self.weights}
         for name in self.weights:
             self.arrays[name] = self.state[name]
         self.clock = np.zeros(4, np.int64)
         self.clock.view(np.uint64)[SEED] = request.seed % 2**64
+
+    def check_optimizer(self, optimizer: Optimizer) -> None:
+        for name in optimizer.per_weight.keys() - self.trainable:
+            raise unknown_name("trainable weight", name, self.trainable)
 
     def _subject(self, anchor: str) -> str:
         """The value whose gradient an anchor is."""
@@ -65,16 +69,17 @@ class Importer:
             raise unknown_name("anchor in `returns`", name, self.anchors)
         ordered = (name for o in request.ordering or () for name in (o.before, o.after))
         if mentioned := [*request.hints, *ordered]:
-            known = {node.name for node in all_nodes(self.model.graph)} - {""}
+            known = {node.name for graph in graphs_of(self.model.graph) for node in graph.node} - {
+                ""
+            }
             for name in mentioned:
                 if name not in known:
                     raise unknown_name("node", name, known)
 
-    def module(self, inputs: Mapping[str, Type]) -> Module:
+    def module(self, inputs: Mapping[str, Type], request: Request) -> Module:
+        """`request` may differ from the first one in its switches and hints."""
         graph = Graph("main", Names(self.names), self.clock)
-        module = Module(
-            graph, self.request, self.anchors, trainable=self.trainable, state=self.state
-        )
+        module = Module(graph, request, self.anchors, trainable=self.trainable, state=self.state)
         scope = Scope(graph, opsets_of(self.model))
         for name, array in self.arrays.items():
             value = scope.values[name] = module.named[name] = graph.stored(name, array)
@@ -85,7 +90,7 @@ class Importer:
         for value in graph.inputs:
             scope.values[value.name] = module.named[value.name] = value
 
-        importer = NodeImporter(self.model, self.request)
+        importer = NodeImporter(self.model, request)
         anchored = {*self.anchors, *self.differentiated}
         for proto in self.model.graph.node:
             results = importer.node(proto, scope)
@@ -97,9 +102,9 @@ class Importer:
 
         self._order(importer)
         protected = [a if a in self.names else self._subject(a) for a in self.anchors]
-        if self.request.loss is not None:
-            module.loss = module.named[self.request.loss]
-            protected.append(self.request.loss)
+        if request.loss is not None:
+            module.loss = module.named[request.loss]
+            protected.append(request.loss)
         graph.set_outputs(module.named[name] for name in protected)
         graph.sort()
         return module
@@ -115,7 +120,7 @@ class Importer:
         """A folded node still runs if it is anchored or kept. Its readers use the constant, which
         may decide a shape, unless its gradient is wanted."""
         results = folded
-        hint = self.request.hints.get(proto.name)
+        hint = importer.request.hints.get(proto.name)
         if not anchored.isdisjoint(folded) or (hint is not None and hint.keep):
             growth, importer.growth = importer.growth, -math.inf
             results = importer.node(proto, scope)
@@ -130,7 +135,7 @@ class Importer:
         return results
 
     def _order(self, importer: NodeImporter) -> None:
-        for rule in self.request.ordering or ():
+        for rule in importer.request.ordering or ():
             graph, earlier = importer.made.get(rule.before, (None, []))
             other, later = importer.made.get(rule.after, (None, []))
             if graph is not None and earlier and later:

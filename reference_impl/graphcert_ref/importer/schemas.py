@@ -113,7 +113,7 @@ def find_schema(domain: str, op_type: str, opset: int | None) -> Schema:
 
 def to_type(proto: TypeProto) -> Type:
     tensor = proto.tensor_type
-    if not tensor.elem_type or (dtype := to_dtype(tensor.elem_type)) == object:
+    if not tensor.elem_type or (dtype := to_dtype(tensor.elem_type)).hasobject:
         return OPAQUE
     if tensor.HasField("shape") and all(d.HasField("dim_value") for d in tensor.shape.dim):
         return Type(dtype, tuple(d.dim_value for d in tensor.shape.dim))

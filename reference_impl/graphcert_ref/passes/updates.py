@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcert.interface import SGD, AdamW, Optimizer, Request
+from graphcert.interface import SGD, AdamW, Array, Optimizer, Request
 from graphcert_ref.ir import Module, Node, Value
 from graphcert_ref.ops.updates import (
     Accumulate,
@@ -58,15 +58,20 @@ def _add_update(module: Module, name: str, op: Update) -> Value:
         grad = graph.add(Accumulate(), [total, grad], like=like).output
         like.once_per_batch = True
     like.role = "update"
-    moments = []
-    for moment in op.moments:
-        key = f"{moment}:{name}"
-        if key not in module.state:
-            module.state[key] = np.zeros(weight.shape, dtype)
-        moments.append(graph.stored(key, module.state[key], "state"))
+    keys = moments_for(module.state, name, op)
+    moments = [graph.stored(key, module.state[key], "state") for key in keys]
     results = [graph.value(f"new:{old.name}", old.type, old.kind) for old in (weight, *moments)]
     operands = [weight, grad, module.settings[name], graph.clock, *moments]
     return graph.add(op, operands, results, like=like).output
+
+
+def moments_for(state: dict[str, Array], weight: str, op: Update) -> list[str]:
+    """The keys of a weight's moments in `state`, where they are put if they are new."""
+    keys = [f"{moment}:{weight}" for moment in op.moments]
+    for key in keys:
+        if key not in state:
+            state[key] = np.zeros(state[weight].shape, working_dtype(state[weight].dtype))
+    return keys
 
 
 def step_for(request: Request, weight: str) -> tuple[Update, Settings]:

@@ -1,0 +1,17 @@
+"""What turns a placed node into a kernel."""
+
+from collections.abc import Sequence
+
+from graphcert.interface import Array
+from graphcert_ref.ir import Node
+from graphcert_ref.ops.definition import Kernel
+
+
+class Engine:
+    """Runs each op's own numpy kernel. Another engine overrides `bind` for the nodes it speeds up."""
+
+    def bind(
+        self, node: Node, inputs: Sequence[Array], outputs: Sequence[Array], scratch: Array
+    ) -> Kernel:
+        """Called once for each node, with views of the memory that the plan gave it."""
+        return node.op.bind(inputs, outputs, scratch)
