@@ -48,6 +48,10 @@ def value_info(name: str, type: Type) -> ValueInfoProto:
     )
 
 
+def _is_given(attribute: Any) -> bool:
+    return len(attribute) > 0 if isinstance(attribute, tuple | list) else attribute is not None
+
+
 class GraphWriter:
     """One graph or function body. `stored` names the values with `data` that are not yet bound."""
 
@@ -63,7 +67,7 @@ class GraphWriter:
 
     def nodes(self, op_type: str, outputs: int, *inputs: str, **attributes: Any) -> list[str]:
         results = [self._names.fresh(op_type.lower()) for _ in range(outputs)]
-        given = {name: value for name, value in attributes.items() if value not in (None, (), [])}
+        given = {name: value for name, value in attributes.items() if _is_given(value)}
         self.protos.append(helper.make_node(op_type, inputs, results, name=results[0], **given))
         return results
 

@@ -8,7 +8,8 @@ After `allocate`, in the main graph and in every subgraph:
   is that very array, row-major, and whose `offset` is None. Views of it, and the results of nodes
   that update it, have places in that same buffer.
 - Every other buffer, those of graph inputs included, has an `offset` in its graph's arena, aligned
-  to `ALIGNMENT`. The executor fills inputs before the first node and reads outputs after the last.
+  to `ALIGNMENT` or, if it is small, to the largest power of two that divides its size.
+  The executor fills inputs before the first node and reads outputs after the last.
 - A node with `is_view` is not run: its results' places must already hold the right elements. Any
   other node is run on exactly the places given, so in-place means only that two places coincide.
 - `node.scratch` is an arena buffer of `op.scratch_bytes(node)` bytes if that is above zero. An If

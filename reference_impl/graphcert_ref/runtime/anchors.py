@@ -26,7 +26,9 @@ def returned(request: Request, anchor: str) -> Returned:
         return Returned(everything[-1:], ())
     if isinstance(kind, str):
         return Returned(everything, request.leading_shape if kind == "all" else (), kind == "sum")
-    leading = tuple(n for n in (batches // kind, each) if n > 1)
+    leading = (
+        (batches // kind, *request.leading_shape[1:]) if batches > 1 else request.leading_shape
+    )
     return Returned([m for m in everything if (m // each + 1) % kind == 0], leading)
 
 
