@@ -6,14 +6,13 @@ that scratch stays near BLOCK_BYTES, however large the batch or the image.
 
 from collections.abc import Iterator
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from graphcert.interface import Array
+from graphcert_ref.kernels.blocks import carve, carved_bytes
 from graphcert_ref.kernels.windows import Window
-
-Array = NDArray[Any]
 
 BLOCK_BYTES = 4 << 20
 # Below this many columns, BLAS spends its time packing the weights.
@@ -50,79 +49,70 @@ class Convolution:
             for first in range(0, batch, images):
                 yield _Block(slice(first, min(first + images, batch)), slice(top, top + rows), part)
 
-    @property
-    def _columns(self) -> int:
+    def scratch_bytes(self, *, for_weights: bool = False) -> int:
+        """What `forward` and `data_gradient` need, or else `weight_gradient`."""
+        if self._empty or (self.window.pointwise and not for_weights):
+            return 0
         first = self._blocks[0]
-        return int(first.images.stop) * prod(first.window.outputs)
+        columns = first.images.stop * prod(first.window.outputs)
+        sizes = [self.channels * self.window.size * columns, self.maps * columns]
+        if for_weights and len(self._blocks) > 1:
+            sizes.append(self.maps * self._depth)
+        return sum(carved_bytes(int(size) * self._itemsize) for size in sizes)
 
-    @property
-    def scratch_bytes(self) -> int:
-        """An upper bound for `forward` and `data_gradient`."""
-        if self._empty or self.window.pointwise:
-            return 0
-        return self._columns * self._column_bytes
-
-    @property
-    def weight_gradient_scratch_bytes(self) -> int:
-        if self._empty:
-            return 0
-        partial = self.maps * self._depth * self._itemsize if len(self._blocks) > 1 else 0
-        return self._columns * self._column_bytes + partial
-
-    def forward(self, x: Array, w: Array, y: Array) -> None:
+    def forward(self, x: Array, w: Array, y: Array, scratch: Array) -> None:
         if self._empty:
             y[...] = 0
-            return
-        matrix = self._weights(w)
-        if self.window.pointwise and y.flags.c_contiguous:
-            _product(matrix, self._per_image(x), self._per_image(y))
-            return
-        for block, columns in self._unfolded(x):
-            target = y[block.images, :, block.rows].swapaxes(0, 1)
-            if target.shape[1] == 1 and y.flags.c_contiguous:
-                _product(matrix, columns, self._grouped(target))
-            else:
-                target[...] = _product(matrix, columns).reshape(target.shape)
+        elif self.window.pointwise:
+            self._mix_channels(self._weights(w), x, y)
+        else:
+            matrix = self._weights(w)
+            for block, columns, rest in self._unfolded(x, scratch):
+                target = y[block.images, :, block.rows].swapaxes(0, 1)
+                if target.shape[1] == 1 and y.flags.c_contiguous:
+                    _product(matrix, columns, self._grouped(target))
+                else:
+                    result, _ = carve(rest, target.shape, y.dtype)
+                    _product(matrix, columns, self._grouped(result))
+                    target[...] = result
 
-    def data_gradient(self, dy: Array, w: Array, dx: Array) -> None:
+    def data_gradient(self, dy: Array, w: Array, dx: Array, scratch: Array) -> None:
         """The transposed convolution."""
-        if self._empty:
-            dx[...] = 0
-            return
-        matrix = self._weights(w).swapaxes(1, 2)
-        if self.window.pointwise and dx.flags.c_contiguous:
-            _product(matrix, self._per_image(dy), self._per_image(dx))
+        if self.window.pointwise and not self._empty:
+            self._mix_channels(self._weights(w).swapaxes(1, 2), dy, dx)
             return
         dx[...] = 0
-        memory = np.empty(self._columns * self.channels * self.window.size, dx.dtype)
         for block in self._blocks:
-            columns = self._columns_in(memory, block)
-            source = dy[block.images, :, block.rows].swapaxes(0, 1)
-            _product(matrix, self._grouped(source), self._grouped(columns))
+            columns, rest = self._columns(block, scratch, dx)
+            maps, _ = self._maps(block, dy, rest)
+            _product(self._weights(w).swapaxes(1, 2), maps, self._grouped(columns))
             target = dx[block.images].swapaxes(0, 1)
             for tap in block.window.taps:
                 region = target[tap.inputs]
                 region += columns[:, tap.position][tap.outputs]
 
-    def weight_gradient(self, dy: Array, x: Array, dw: Array) -> None:
+    def weight_gradient(self, dy: Array, x: Array, dw: Array, scratch: Array) -> None:
         if self._empty:
             dw[...] = 0
             return
         total = self._weights(dw)
-        for number, (block, columns) in enumerate(self._unfolded(x)):
-            source = self._grouped(dy[block.images, :, block.rows].swapaxes(0, 1))
-            if number == 0:
-                _product(source, columns.swapaxes(1, 2), total)
-            else:
-                total += _product(source, columns.swapaxes(1, 2))
-        if not np.may_share_memory(total, dw):
-            dw[...] = total.reshape(dw.shape)
+        for number, (block, columns, rest) in enumerate(self._unfolded(x, scratch)):
+            maps, rest = self._maps(block, dy, rest)
+            term = carve(rest, total.shape, dw.dtype)[0] if number else total
+            _product(maps, columns.swapaxes(1, 2), term)
+            if number:
+                total += term
+        _settle(total, dw)
 
-    def _unfolded(self, x: Array) -> Iterator[tuple[_Block, Array]]:
-        memory = np.empty(self._columns * self.channels * self.window.size, x.dtype)
+    def _mix_channels(self, matrix: Array, source: Array, target: Array) -> None:
+        result = self._per_image(target)
+        _product(matrix, self._per_image(source), result)
+        _settle(result, target)
+
+    def _unfolded(self, x: Array, scratch: Array) -> Iterator[tuple[_Block, Array, Array]]:
         zeroed = None
         for block in self._blocks:
-            columns = self._columns_in(memory, block)
+            columns, rest = self._columns(block, scratch, x)
             # Taps never write the padding, so its zeros last while the geometry does.
             if block.window.padded and zeroed != (block.rows, columns.shape):
                 columns[...] = 0
@@ -130,12 +120,21 @@ class Convolution:
             source = x[block.images].swapaxes(0, 1)
             for tap in block.window.taps:
                 columns[:, tap.position][tap.outputs] = source[tap.inputs]
-            yield block, self._grouped(columns)
+            yield block, self._grouped(columns), rest
 
-    def _columns_in(self, memory: Array, block: _Block) -> Array:
+    def _columns(self, block: _Block, scratch: Array, like: Array) -> tuple[Array, Array]:
         images = block.images.stop - block.images.start
         shape = (self.channels, self.window.size, images, *block.window.outputs)
-        return memory[: prod(shape)].reshape(shape)
+        return carve(scratch, shape, like.dtype)
+
+    def _maps(self, block: _Block, dy: Array, scratch: Array) -> tuple[Array, Array]:
+        """A block of `dy` as matrices, and the scratch that is left."""
+        source = dy[block.images, :, block.rows].swapaxes(0, 1)
+        if source.shape[1] == 1 and dy.flags.c_contiguous:
+            return self._grouped(source), scratch
+        copy, rest = carve(scratch, source.shape, dy.dtype)
+        copy[...] = source
+        return self._grouped(copy), rest
 
     def _weights(self, w: Array) -> Array:
         return w.reshape(self.groups, self.maps // self.groups, self._depth)
@@ -154,7 +153,12 @@ def _even_step(count: int, most: int) -> int:
     return -(-count // parts)
 
 
-def _product(a: Array, b: Array, out: Array | None = None) -> Array:
+def _product(a: Array, b: Array, out: Array) -> None:
     # numpy does not hand outer products to BLAS.
-    result: Array = (np.multiply if a.shape[-1] == 1 else np.matmul)(a, b, out=out)
-    return result
+    (np.multiply if a.shape[-1] == 1 else np.matmul)(a, b, out=out)
+
+
+def _settle(reshaped: Array, target: Array) -> None:
+    """Deliver a result, if reshaping a strided `target` made a copy of it."""
+    if not np.may_share_memory(reshaped, target):
+        target[...] = reshaped.reshape(target.shape)

@@ -1,45 +1,41 @@
-"""Reductions over sliding windows, one pass over the output for each position of the kernel."""
+"""Max pooling: one pass over a few planes at a time for each position of the kernel."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from graphcert.interface import Array
+from graphcert_ref.kernels.blocks import Block, blocks, wide, widened
+from graphcert_ref.kernels.primitives import extreme, where
 from graphcert_ref.kernels.windows import Window
 
-Array = NDArray[Any]
 
-
-def reduce_windows(combine: np.ufunc, initial: float, window: Window, x: Array, y: Array) -> None:
-    y[...] = initial
-    for tap in window.taps:
-        region = y[tap.outputs]
-        combine(region, x[tap.inputs], out=region)
-
-
-def spread_windows(window: Window, dy: Array, dx: Array) -> None:
-    """Add each output to every input of its window: the transpose of a sum over windows."""
-    dx[...] = 0
-    for tap in window.taps:
-        region = dx[tap.inputs]
-        region += dy[tap.outputs]
+def maxima(window: Window, x: Array, y: Array) -> None:
+    y[...] = extreme(y.dtype, highest=False)
+    for block in _planes(x):
+        source, best = x[block], y[block]
+        for _, outputs, inputs in window.taps:
+            region = best[outputs]
+            np.maximum(region, source[inputs], out=region)
 
 
 def share_among_maxima(window: Window, dy: Array, x: Array, y: Array, dx: Array) -> None:
-    """The gradient of max pooling. Works an image at a time, with scratch of three outputs."""
-    dx[...] = 0
-    share, term = np.empty((2, *y.shape[1:]), dx.dtype)
-    wins = np.empty(y.shape[1:], bool)
-    for image in range(len(x)):
-        source, best = x[image], y[image]
-        share[...] = 0
-        for _, outputs, inputs in window.taps:
-            share[outputs] += np.equal(source[inputs], best[outputs], out=wins[outputs])
-        np.divide(dy[image], np.maximum(share, 1, out=share), out=share)
-        for _, outputs, inputs in window.taps:
-            np.equal(source[inputs], best[outputs], out=wins[outputs])
-            dx[image][inputs] += np.multiply(share[outputs], wins[outputs], out=term[outputs])
+    """The gradient of `maxima`. `dx` may be `x`."""
+    for block in _planes(x):
+        source, best = x[block], y[block]
+        wins = [source[inputs] == best[outputs] for _, outputs, inputs in window.taps]
+        share = np.zeros(best.shape, wide(dx.dtype))
+        for tap, won in zip(window.taps, wins, strict=True):
+            share[tap.outputs] += won
+        share = widened(dy[block]) / np.maximum(share, 1)
+        total = np.zeros(source.shape, share.dtype)
+        for tap, won in zip(window.taps, wins, strict=True):
+            total[tap.inputs] += where(won, share[tap.outputs], 0)
+        dx[block] = total
+
+
+def _planes(x: Array) -> list[Block]:
+    return blocks(x.shape, whole=range(2, x.ndim))
 
 
 def first_maxima(window: Window, x: Array, y: Array, column_major: bool, indices: Array) -> None:

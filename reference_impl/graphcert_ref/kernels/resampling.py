@@ -4,18 +4,19 @@ Resizing, average pooling and padding by reflection are all products of such map
 of one is another, so their gradients need no kernel of their own.
 """
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from graphcert.interface import Array
 from graphcert.interface.errors import unknown_name
+from graphcert_ref.kernels.blocks import blocks, widened
 
-Array = NDArray[Any]
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Taps:
     """`y[o] = sum(weights[t, o] * x[indices[t, o]] for t in taps)`."""
 
@@ -30,8 +31,6 @@ class Taps:
         sources, targets, weights = sources[kept], targets[kept], weights[kept]
         rank = np.arange(len(targets)) - np.searchsorted(targets, targets)
         indices = np.zeros((rank.max(initial=0) + 1, length), np.int64)
-        # A spare tap rereads one of its output's real inputs, so a NaN elsewhere cannot reach it.
-        indices[:, targets] = sources
         table = np.zeros(indices.shape)
         indices[rank, targets], table[rank, targets] = sources, weights
         return cls(indices, table)
@@ -42,32 +41,58 @@ class Taps:
         targets = np.broadcast_to(np.arange(indices.shape[1]), indices.shape)
         return cls.of(indices.ravel(), targets.ravel(), weights.ravel(), indices.shape[1])
 
+    @classmethod
+    def selecting(cls, indices: Array) -> "Taps":
+        return cls(indices.astype(np.int64)[None], np.ones((1, len(indices))))
+
     def transposed(self, inputs: int) -> "Taps":
         outputs = np.broadcast_to(np.arange(self.indices.shape[1]), self.indices.shape)
         return Taps.of(outputs.ravel(), self.indices.ravel(), self.weights.ravel(), inputs)
 
     @property
+    def length(self) -> int:
+        return int(self.indices.shape[1])
+
+    @cached_property
     def selects(self) -> bool:
         """Whether the map only copies elements."""
         return len(self.weights) == 1 and bool((self.weights == 1).all())
 
+    def keeps(self, inputs: int) -> bool:
+        return self.selects and np.array_equal(self.indices[0], np.arange(inputs))
 
-def resample(x: Array, taps: Taps, axis: int, y: Array) -> None:
-    """Needs scratch the size of `y` if there are several taps."""
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self.indices.tobytes() + self.weights.tobytes()).hexdigest()[:32]
+
+    def __repr__(self) -> str:
+        """Tells maps apart, since ops are compared by their text."""
+        return f"Taps({len(self.indices)}x{self.length}, {self._digest})"
+
+    def apply(self, x: Array, axis: int) -> Array:
+        if self.selects:
+            return x.take(self.indices[0], axis)
+        terms = widened(x).take(self.indices, axis)
+        terms *= self.weights.astype(terms.dtype).reshape(
+            *self.weights.shape, *[1] * (x.ndim - axis - 1)
+        )
+        # Zero times infinity must not be NaN.
+        terms[(slice(None),) * axis + (self.weights == 0,)] = 0
+        result: Array = terms.sum(axis)
+        return result
+
+
+def resample(x: Array, maps: Sequence[tuple[int, Taps]], y: Array) -> None:
+    """Apply a map to each of some axes."""
     if not x.size:
         y[...] = 0
         return
-    weights = taps.weights.astype(y.dtype).reshape(*taps.weights.shape, *[1] * (x.ndim - axis - 1))
-    term = np.empty(y.shape, y.dtype) if len(weights) > 1 else y
-    for number, (indices, weight) in enumerate(zip(taps.indices, weights, strict=True)):
-        target = term if number else y
-        np.take(x, indices, axis, out=target, mode="clip")
-        if not (weight == 1).all():
-            target *= weight
-            # Zero times infinity must not be NaN.
-            target[(slice(None),) * axis + (taps.weights[number] == 0,)] = 0
-        if number:
-            y += term
+    larger = [max(pair) for pair in zip(x.shape, y.shape, strict=True)]
+    for block in blocks(larger, whole=[axis for axis, _ in maps]):
+        piece = x[block]
+        for axis, taps in maps:
+            piece = taps.apply(piece, axis)
+        y[block] = piece
 
 
 def source_positions(
@@ -108,8 +133,7 @@ def nearest_taps(positions: Array, inputs: int, rounding: str) -> Taps:
     }
     if rounding not in rounded:
         raise unknown_name("nearest_mode", rounding, rounded)
-    indices = rounded[rounding].clip(0, inputs - 1).astype(np.int64)[None]
-    return Taps(indices, np.ones(indices.shape))
+    return Taps.selecting(rounded[rounding].clip(0, inputs - 1))
 
 
 def filter_taps(

@@ -67,6 +67,17 @@ class Window:
                 taps.append(Tap(position, (..., *outputs), (..., *inputs)))
         return tuple(taps)
 
+    @property
+    def regular(self) -> bool:
+        """Whether padding alone gives these outputs, with no input to crop first."""
+        short = zip(self.after, self.strides, strict=True)
+        return min(self.before) >= 0 and all(after > -stride for after, stride in short)
+
+    def unpadded(self) -> "Window":
+        """The same outputs, over an input that is just what they reach."""
+        inputs = tuple(map(sum, zip(self.before, self.inputs, self.after, strict=True)))
+        return replace(self, inputs=inputs, before=(0,) * len(inputs))
+
     def rows(self, start: int, stop: int) -> "Window":
         """The same window, for a range of the first output axis."""
         return replace(
