@@ -1,0 +1,29 @@
+"""Tells an engine's "I lack that" from its faults, for engines that raise one error for both."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graphcert.interface import Unsupported
+
+_LACKS = re.compile(
+    r"not (currently |yet |fully )?(be )?(supported|implemented)|unsupported|only supports?\b"
+    r"|(does ?n.t|does not|do not|cannot) (currently |yet )?(support|handle)|supports? only"
+    r"|only .*(supported|implemented)|(must|has to|needs? to) be (a )?const|no conversion rule",
+    re.IGNORECASE,
+)
+_LONGEST_REASON = 200
+
+
+@contextmanager
+def declining(engine: str) -> Iterator[None]:
+    """An error in which the engine says that it lacks something becomes `Unsupported`."""
+    try:
+        yield
+    except Exception as error:
+        lines = str(error).splitlines() or [type(error).__name__]
+        said = [line for line in lines if _LACKS.search(line)]
+        if said or isinstance(error, NotImplementedError | ImportError):
+            reason = (said or lines)[0].strip(" ->")[:_LONGEST_REASON]
+            raise Unsupported(f"{engine}: {reason}") from error
+        raise

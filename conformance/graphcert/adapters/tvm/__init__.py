@@ -1,0 +1,98 @@
+"""Apache TVM: its ONNX importer, and the default Relax pipeline for the CPU."""
+
+import io
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcert.adapters.declining import declining
+from graphcert.adapters.translation.framework import DTYPES
+from graphcert.interface import Backend, Capability, Plan, Program, Request, Unsupported
+from graphcert.models import default_opset
+
+os.environ.setdefault("TVM_NUM_THREADS", "1")
+
+import tvm
+from tvm import relax
+from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+
+from graphcert.adapters.tvm.plan import PlanReader
+from graphcert.adapters.tvm.sources import sources_of
+
+
+class _Snapshot:
+    """Keeps the main function as the memory planner left it."""
+
+    def __init__(self, kept: list[Any]) -> None:
+        self._kept = kept
+
+    def run_after_pass(self, module: Any, info: Any) -> None:
+        if info.name == "StaticPlanBlockMemory":
+            self._kept.append(module["main"])
+
+
+_Instrument = tvm.instrument.pass_instrument(_Snapshot)
+
+
+def _to_array(result: Any) -> Any:
+    """TVM returns the result of a Shape as a tuple of numbers, and a sequence as one of tensors."""
+    if isinstance(result, tvm.runtime.Tensor):
+        return result.numpy()
+    if isinstance(result, tvm.runtime.ShapeTuple | int):
+        return np.array(result, np.int64)
+    return [_to_array(item) for item in result]
+
+
+class TvmProgram(Program):
+    def __init__(self, model: ModelProto, request: Request) -> None:
+        graph = self._graph = model.graph
+        if any(not value.type.HasField("tensor_type") for value in graph.input):
+            raise Unsupported("TVM takes no sequence or optional as an input")
+        stored = {tensor.name for tensor in graph.initializer}
+        self._inputs = [value.name for value in graph.input if value.name not in stored]
+        shapes = {name: list(shape) for name, shape in request.input_shapes.items()}
+        self._importer = ONNXGraphImporter(shapes, "float32")
+        with declining("TVM"), warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+            module = self._importer.from_onnx(graph, default_opset(model))
+        self._imported = module["main"]
+        module = relax.transform.DecomposeOpsForInference()(module)
+        if request.inplace:
+            module = relax.transform.DataflowUseInplaceCalls()(module)
+        self._planned: list[Any] = []
+        with tvm.transform.PassContext(instruments=[_Instrument(self._planned)]):
+            executable = tvm.compile(module, target="llvm")
+        self._machine = relax.VirtualMachine(executable, tvm.cpu())
+
+    def run(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+        if feeds.keys() - set(self._inputs):
+            raise Unsupported("TVM takes no feed for an input that has an initializer")
+        results = self._machine["main"](*(tvm.runtime.tensor(feeds[n]) for n in self._inputs))
+        names = [output.name for output in self._graph.output]
+        return dict(zip(names, map(_to_array, results if names[1:] else [results]), strict=True))
+
+    def plan(self) -> Plan:
+        sources = sources_of(self._graph, self._importer._nodes, self._imported)
+        outputs = [output.name for output in self._graph.output]
+        return PlanReader(sources).read(self._planned[-1], self._inputs, outputs)
+
+
+class TvmBackend(Backend):
+    name = "tvm"
+    version = tvm.__version__
+    capabilities = (
+        Capability.INPLACE,
+        Capability.PLAN_ORDER,
+        Capability.PLAN_ORIGINS,
+        Capability.PLAN_BUFFERS,
+        Capability.PLAN_CALLS,
+    )
+    dtypes = DTYPES | {"uint16", "uint32", "uint64"}
+    inline_functions = True
+
+    def compile(self, model: ModelProto, request: Request) -> Program:
+        return TvmProgram(model, request)
