@@ -1,7 +1,7 @@
 """Tells an engine's "I lack that" from its faults, for engines that raise one error for both."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from graphcert.interface import Unsupported
@@ -12,18 +12,23 @@ _LACKS = re.compile(
     r"|only .*(supported|implemented)|(must|has to|needs? to) be (a )?const|no conversion rule",
     re.IGNORECASE,
 )
+# A status code, a place in the engine's source, and a node's name.
+_NOISE = re.compile(r"^.*(\.(cc|cpp|h|hpp):\d+:? ([^.]*\) )?| : [A-Z_]+ : )| node with name '.*'")
 _LONGEST_REASON = 200
 
 
 @contextmanager
-def declining(engine: str) -> Iterator[None]:
-    """An error in which the engine says that it lacks something becomes `Unsupported`."""
+def declining(engine: str, phrases: Collection[str] = ()) -> Iterator[None]:
+    """An error in which the engine says that it lacks something becomes `Unsupported`.
+
+    `phrases` are its own ways to say so, besides the usual ones.
+    """
     try:
         yield
     except Exception as error:
         lines = str(error).splitlines() or [type(error).__name__]
-        said = [line for line in lines if _LACKS.search(line)]
+        said = [line for line in lines if _LACKS.search(line) or any(p in line for p in phrases)]
         if said or isinstance(error, NotImplementedError | ImportError):
-            reason = (said or lines)[0].strip(" ->")[:_LONGEST_REASON]
+            reason = _NOISE.sub("", (said or lines)[0]).strip(" ->")[:_LONGEST_REASON]
             raise Unsupported(f"{engine}: {reason}") from error
         raise

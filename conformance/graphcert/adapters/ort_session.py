@@ -3,18 +3,19 @@
 import ctypes
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
+from graphcert.adapters.declining import declining
 from graphcert.interface import Array, Unsupported
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime as ort
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 VERSION: str = ort.__version__
 CPU = "CPUExecutionProvider"
@@ -25,10 +26,12 @@ LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _FATAL_ONLY = 4
-# How onnxruntime says that it lacks something, when it does not raise NotImplemented.
-_LACKS = re.compile(
-    r"official(ly)? (released|support)|Unsupported model IR version|is not a registered function"
-    r"|No Op registered for|is not currently registered or supported"
+_LACKS = (
+    "NOT_IMPLEMENTED",
+    "is under development",
+    "is not a registered function",
+    "No Op registered for",
+    "Failed to construct locale",
 )
 _BEYOND_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 
@@ -56,7 +59,8 @@ class Session:
         disabled_passes: Sequence[str] = (),
         options: Any = None,
     ) -> None:
-        try:
+        self._model, self._optimization, self._provider = model, optimization, provider
+        with self._declining(None):
             self.engine = ort.InferenceSession(
                 model.SerializeToString(),
                 options or session_options(optimization),
@@ -64,37 +68,39 @@ class Session:
                 disabled_optimizers=set(disabled_passes),
                 enable_fallback=False,
             )
-        except Exception as error:
-            if optimization != "off":
-                Session(model, "off", provider)
-            elif isinstance(error, NoKernel) or _LACKS.search(str(error)):
-                raise Unsupported(_reason(error)) from error
-            raise
-        self._optimization = optimization
         outputs = self.engine.get_outputs()
         self._names = [output.name for output in outputs]
         self._raw_results = any(_BEYOND_NUMPY.search(output.type) for output in outputs)
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        try:
+        with self._declining(feeds):
             if self._raw_results:
                 values = {name: _to_value(feed) for name, feed in feeds.items()}
                 results = map(_to_array, self.engine.run_with_ort_values(self._names, values))
             else:
                 results = self.engine.run(self._names, {n: _to_feed(f) for n, f in feeds.items()})
-        except NoKernel as error:
-            if self._optimization != "off":
-                raise
-            raise Unsupported(_reason(error)) from error
         return dict(zip(self._names, results, strict=True))
 
-
-def _reason(error: Exception) -> str:
-    """The message, without the status code and the place in onnxruntime's source."""
-    message = str(error).split(" : ", 3)[-1].strip()
-    if found := re.search(r"Opset \d+ is under development", message):
-        return f"onnxruntime: {found[0]}"
-    return "onnxruntime: " + re.sub(r" node with name '.*'", "", message)
+    @contextmanager
+    def _declining(self, feeds: Mapping[str, Any] | None) -> Iterator[None]:
+        """What goes wrong only with the optimiser on is a fault, whatever the message says."""
+        try:
+            yield
+        except Unsupported:
+            raise
+        except Exception as error:
+            if self._optimization == "off":
+                with declining("onnxruntime", _LACKS):
+                    raise
+            try:
+                plain = Session(self._model, "off", self._provider)
+                if feeds is not None:
+                    plain.run(feeds)
+            except Unsupported:
+                raise
+            except Exception:
+                raise error from None
+            raise
 
 
 def _is_beyond_numpy(feed: Any) -> bool:

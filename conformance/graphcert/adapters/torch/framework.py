@@ -67,9 +67,10 @@ class Torch(Framework):
         return torch.div(a, b, rounding_mode="trunc")
 
     def pad(self, x: Tensor, pads: Sequence[tuple[int, int]], value: Any) -> Tensor:
-        return functional.pad(
-            x, [amount for pair in reversed(pads) for amount in pair], value=value
-        )
+        amounts = [amount for pair in reversed(pads) for amount in pair]
+        x = functional.pad(x, [max(amount, 0) for amount in amounts], value=value)
+        # In one call, torch cannot crop into what it adds.
+        return functional.pad(x, [min(n, 0) for n in amounts]) if min(amounts, default=0) < 0 else x
 
     def put(self, x: Tensor, index: tuple[Tensor, ...], updates: Tensor, add: bool) -> Tensor:
         return x.index_put(index, updates, accumulate=add)

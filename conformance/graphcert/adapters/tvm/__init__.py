@@ -5,15 +5,16 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stdout
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, helper, numpy_helper
 
 from graphcert.adapters.declining import declining
 from graphcert.adapters.translation.framework import DTYPES
 from graphcert.interface import Backend, Capability, Plan, Program, Request, Unsupported
-from graphcert.models import default_opset
+from graphcert.models import all_nodes, default_opset, trains_batch_norm
 
 os.environ.setdefault("TVM_NUM_THREADS", "1")
 
@@ -23,6 +24,10 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
 from graphcert.adapters.tvm.plan import PlanReader
 from graphcert.adapters.tvm.sources import sources_of
+
+# Its importer needs shapes and axes to be constants.
+_LACKS = ("requires the input new shape to be Shape", "no value in Constant")
+_SHORT_CONSTANTS = {"value_float": np.float32, "value_int": np.int64}
 
 
 class _Snapshot:
@@ -39,6 +44,17 @@ class _Snapshot:
 _Instrument = tvm.instrument.pass_instrument(_Snapshot)
 
 
+def _with_tensor_constants(model: ModelProto) -> ModelProto:
+    """The importer reads only one of the ways to spell a Constant."""
+    model = deepcopy(model)
+    for node in all_nodes(model):
+        for attribute in node.attribute if node.op_type == "Constant" else ():
+            if dtype := _SHORT_CONSTANTS.get(attribute.name.removesuffix("s")):
+                array = np.array(helper.get_attribute_value(attribute), dtype)
+                attribute.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(array)))
+    return model
+
+
 def _to_array(result: Any) -> Any:
     """TVM returns the result of a Shape as a tuple of numbers, and a sequence as one of tensors."""
     if isinstance(result, tvm.runtime.Tensor):
@@ -50,17 +66,22 @@ def _to_array(result: Any) -> Any:
 
 class TvmProgram(Program):
     def __init__(self, model: ModelProto, request: Request) -> None:
-        graph = self._graph = model.graph
+        graph = self._graph = _with_tensor_constants(model).graph
         if any(not value.type.HasField("tensor_type") for value in graph.input):
             raise Unsupported("TVM takes no sequence or optional as an input")
         stored = {tensor.name for tensor in graph.initializer}
         self._inputs = [value.name for value in graph.input if value.name not in stored]
         shapes = {name: list(shape) for name, shape in request.input_shapes.items()}
         self._importer = ONNXGraphImporter(shapes, "float32")
-        with declining("TVM"), warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        with (
+            declining("TVM", _LACKS),
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+        ):
             module = self._importer.from_onnx(graph, default_opset(model))
         self._imported = module["main"]
-        module = relax.transform.DecomposeOpsForInference()(module)
+        if not any(map(trains_batch_norm, graph.node)):
+            module = relax.transform.DecomposeOpsForInference()(module)
         if request.inplace:
             module = relax.transform.DataflowUseInplaceCalls()(module)
         self._planned: list[Any] = []
