@@ -14,6 +14,7 @@ from graphcert_ref.ops.definition import Trait
 from graphcert_ref.ops.kinds import select_layout
 from graphcert_ref.passes.base import Decisions, Pass
 from graphcert_ref.passes.buffers import own_buffer
+from graphcert_ref.passes.phases import is_backward
 from graphcert_ref.passes.schedule import units
 
 _LONGEST_DELAY = 256
@@ -96,7 +97,7 @@ class _Precedence:
             # Hoisting a rerun or a gradient into the forward pass would undo what recompute saves.
             legal = (
                 self._ranks[first] <= self._ranks[second]
-                and (writing.role != "forward" or reading.role == "forward")
+                and not (writing.role == "forward" and is_backward(reading))
                 and (self.patient or position[first] - position[second] <= _LONGEST_DELAY)
                 and self._order.add(first, second)
             )

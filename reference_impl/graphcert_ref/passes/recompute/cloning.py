@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from graphcert_ref.ir import Graph, Module, Node
 from graphcert_ref.passes.base import Decisions
-from graphcert_ref.passes.phases import is_backward, is_implicit
+from graphcert_ref.passes.phases import forward_stage, home_of, is_backward, is_implicit
 from graphcert_ref.passes.prune import prune
 
 Marks = Mapping[Node, str]
@@ -50,12 +50,10 @@ def _backward_readers(module: Module, node: Node) -> dict[int | None, list[Node]
 
 
 def _home(module: Module, node: Node) -> int | None:
-    if node.stage is None or module.loss_stage is None:
+    if node.stage is None:
         return None
     stage_by_stage = module.request.recompute == "pipeline" and is_implicit(module)
-    if node.device is None or stage_by_stage:
-        return min(node.stage, 2 * module.loss_stage - node.stage)
-    return node.device
+    return forward_stage(module, node) if stage_by_stage else home_of(module, node)
 
 
 def _place(graph: Graph, originals: list[Node], trigger: dict[Node, Node], *, tied: bool) -> None:
