@@ -1,0 +1,1 @@
+"""In-place work, views and buffer reuse."""
