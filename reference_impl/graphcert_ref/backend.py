@@ -8,13 +8,7 @@ from graphcert.interface import Backend, Capability, Request
 from graphcert_ref.compiler import OPTIONAL_PASSES
 from graphcert_ref.program import Program, compile
 
-_NOT_OFFERED = {
-    Capability.FUSE,
-    Capability.MERGE_UPDATES,
-    Capability.DEVICES,
-    Capability.PIPELINE,
-    Capability.RECOMPUTE_PIPELINE,
-}
+_NOT_OFFERED = {Capability.FUSE}
 
 
 class ReferenceBackend(Backend):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphcert.interface import BadInput, Request
 from graphcert.interface.errors import unknown_name
+from graphcert.interface.request import RecomputeMode
 from graphcert_ref.importer.module import Importer
 from graphcert_ref.ir import Module, Type
 from graphcert_ref.ir.verify import InvalidGraph, verify
@@ -16,12 +17,15 @@ from graphcert_ref.passes.allocate import Allocate
 from graphcert_ref.passes.autodiff import Autodiff
 from graphcert_ref.passes.base import Decisions, Pass, Skip
 from graphcert_ref.passes.budget import FitBudget
+from graphcert_ref.passes.devices import AssignDevices, InsertCopies
 from graphcert_ref.passes.duplicates import MergeDuplicates
 from graphcert_ref.passes.fold import Fold
 from graphcert_ref.passes.inplace import Inplace
 from graphcert_ref.passes.lower import Lower
+from graphcert_ref.passes.merge_updates import MergeUpdates
 from graphcert_ref.passes.outline import Outline
 from graphcert_ref.passes.patterns import PATTERNS, Patterns
+from graphcert_ref.passes.pipeline import AssignStages, InsertStashes
 from graphcert_ref.passes.prune import Prune
 from graphcert_ref.passes.recompute import Recompute
 from graphcert_ref.passes.schedule import Schedule
@@ -55,7 +59,9 @@ def passes_for(request: Request) -> list[Pass]:
     disabled = request.disabled_passes or ()
     patterns = Patterns(frozenset(PATTERNS if request.patterns is None else request.patterns))
     threshold = 1.0 if request.outline_threshold is None else request.outline_threshold
-    mode = "none" if "recompute" in disabled else request.recompute or "auto"
+    merge_threshold = 1_000_000 if request.merge_threshold is None else request.merge_threshold
+    usual: RecomputeMode = "auto" if request.memory_budget is None else "manual"
+    mode = "none" if "recompute" in disabled else request.recompute or usual
     trains, rewrites = request.loss is not None, bool(patterns.enabled)
     outlines, overwrites = request.outline is not False, request.inplace is not False
 
@@ -66,6 +72,8 @@ def passes_for(request: Request) -> list[Pass]:
         [
             (Lower(), True),
             (patterns, rewrites and trains),
+            (AssignDevices(), True),
+            (AssignStages(), True),
             (Autodiff(), trains),
             (Updates(), trains),
             (Prune(), True),
@@ -77,6 +85,9 @@ def passes_for(request: Request) -> list[Pass]:
         [
             (Lower(), trains),
             (patterns, rewrites and trains),
+            (MergeUpdates(request.merge_updates or "none", merge_threshold), trains),
+            (InsertCopies(), True),
+            (InsertStashes(), True),
             (Schedule(), outlines or overwrites),
             (Outline(threshold, request.outline_trim is not False), outlines),
             (MergeDuplicates(), request.merge_duplicates is not False),
