@@ -27,17 +27,13 @@ _NOT_STEPS = ("parameter", "constant", "tuple")
 
 @dataclass(frozen=True)
 class Interface:
-    """The step's first parameters, in order: weights, moments, sums, feeds. Its last results."""
+    """What the step's parameters and results are. Anchors are its last results."""
 
-    weights: Sequence[str]
-    moments: int
-    sums: int
-    feeds: Sequence[str]
+    stored: int
+    """How many parameters, from the first, are weights and moments."""
+    donated: int
+    """Those, and the sums of gradients. XLA may put any value there after their last read."""
     anchors: Sequence[str]
-
-    def kinds(self) -> list[ValueKind]:
-        kinds: list[ValueKind] = ["weight"] * len(self.weights)
-        return kinds + ["state"] * (self.moments + self.sums) + ["input"] * len(self.feeds)
 
 
 class _Instruction(NamedTuple):
@@ -94,7 +90,9 @@ def read_plan(hlo: str, assignment: str, interface: Interface, nodes: Sequence[s
         )
     root = entry[-1]
     results = root.reads if root.op == "tuple" else [root.name]
-    anchors = dict(zip(interface.anchors, results[len(results) - len(interface.anchors) :], strict=True))
+    anchors = dict(
+        zip(interface.anchors, results[len(results) - len(interface.anchors) :], strict=True)
+    )
     values, buffers = _memory(entry, assignment, interface)
     inputs = [name for name, value in values.items() if value.kind == "input"]
     return Plan([Graph("main", steps, inputs, results)], values, buffers, anchors)
@@ -128,14 +126,16 @@ def _memory(
     entry: Sequence[_Instruction], assignment: str, interface: Interface
 ) -> tuple[dict[str, Value], dict[str, Buffer]]:
     """Temporaries lie in one arena. Each stretch of it that XLA hands out is a buffer."""
-    kinds, places, buffers = interface.kinds(), {}, {}
+    places, buffers = {}, {}
     sizes = {i.name: _value(i.type, "activation", None) for i in entry if i.op != "tuple"}
     for number, size, traits, held in _ALLOCATION.findall(assignment):
         parameter = re.search(r"parameter (\d+)", traits)
-        stored = parameter and int(parameter[1]) < len(interface.weights) + interface.moments
+        stored = parameter and int(parameter[1]) < interface.stored
         for name, offset in _ASSIGNED.findall(held):
             if name in sizes and "preallocated-temp" in traits:
-                extent = np.dtype(sizes[name].dtype).itemsize * int(np.prod(sizes[name].shape or ()))
+                extent = np.dtype(sizes[name].dtype).itemsize * int(
+                    np.prod(sizes[name].shape or ())
+                )
                 buffers[name], places[name] = Buffer(extent, int(offset)), Place(name)
             elif name in sizes:
                 buffers[number] = Buffer(int(size), persistent=bool(stored) or "constant" in traits)
@@ -144,8 +144,7 @@ def _memory(
     for instruction in (i for i in entry if i.op != "tuple"):
         kind: ValueKind = "constant" if instruction.op == "constant" else "activation"
         if instruction.op == "parameter":
-            at = int(instruction.operands)
-            kind = kinds[at] if at < len(kinds) else "input"
+            kind = "state" if int(instruction.operands) < interface.donated else "input"
         if instruction.op == "bitcast" and instruction.reads[0] in places:
             places[instruction.name] = places[instruction.reads[0]]
         values[instruction.name] = _value(instruction.type, kind, places.get(instruction.name))

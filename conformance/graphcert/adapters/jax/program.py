@@ -36,8 +36,13 @@ class _Executable(NamedTuple):
 class JaxProgram(SteppedProgram):
     def __init__(self, forward: Forward, request: Request) -> None:
         super().__init__(forward, request)
-        weights = {name: forward.constants[name] for name in (*forward.trainable, *forward.statistics)}
-        moments = {name: jax.eval_shape(self._rule(v).init, weights[name]) for name, v in self._settings().items()}
+        weights = {
+            name: forward.constants[name] for name in (*forward.trainable, *forward.statistics)
+        }
+        moments = {
+            name: jax.eval_shape(self._rule(v).init, weights[name])
+            for name, v in self._settings().items()
+        }
         sums = {name: weights[name] for name in forward.updated if request.accumulation > 1}
         zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), (moments, sums))
         self._state = _on_device(_State(weights, *zeros))
@@ -47,7 +52,8 @@ class JaxProgram(SteppedProgram):
     def micro_batch(self, feeds: Mapping[str, Array], number: int, seed: int) -> dict[str, Array]:
         scales = np.float64(self.loss_scale), np.float64(self.divisor)
         operands = self._state, dict(feeds), (np.uint32(seed), *scales, self._settings())
-        key = self.updates(number), *((name, feed.shape) for name, feed in feeds.items())
+        shapes = tuple((name, feed.shape) for name, feed in feeds.items())
+        key = self.updates(number), getattr(self.optimizer, "nesterov", None), shapes
         if key not in self._executables:
             self._executables[key] = self._compile(self.updates(number), operands)
         self._latest = self._executables[key]
@@ -88,17 +94,13 @@ class JaxProgram(SteppedProgram):
             dump = {"xla_dump_to": folder, "xla_dump_emitter_re": "^$"}
             compiled = step.lower(*operands).compile(compiler_options=dump)
             reports = [path.read_text() for path in Path(folder).glob("*buffer-assignment.txt")]
-        state, feeds, _ = operands
-        interface = Interface(
-            weights=sorted(state.weights),
-            moments=len(jax.tree.leaves(state.moments)),
-            sums=len(state.sums),
-            feeds=sorted(feeds),
-            anchors=sorted(set(self.forward.anchors)),
-        )
+        donated, anchors = len(jax.tree.leaves(self._state)), sorted(set(self.forward.anchors))
+        interface = Interface(donated - len(self._state.sums), donated, anchors)
         return _Executable(compiled, "".join(reports), interface)
 
-    def _step(self, update: bool, state: _State, feeds: Tensors, values: Any) -> tuple[_State, Tensors]:
+    def _step(
+        self, update: bool, state: _State, feeds: Tensors, values: Any
+    ) -> tuple[_State, Tensors]:
         forward, (seed, loss_scale, divisor, settings) = self.forward, values
         given = feeds | state.weights
 
@@ -109,8 +111,15 @@ class JaxProgram(SteppedProgram):
 
         gradients: Tensors = {}
         if forward.has_backward:
-            shapes = jax.eval_shape(lambda: forward(Jax(seed), given, {}, forward.probed)) if forward.probed else {}
-            leaves = {name: given[name] for name in forward.trainable}, jax.tree.map(jnp.zeros_like, shapes)
+            shapes = (
+                jax.eval_shape(lambda: forward(Jax(seed), given, {}, forward.probed))
+                if forward.probed
+                else {}
+            )
+            leaves = (
+                {name: given[name] for name in forward.trainable},
+                jax.tree.map(jnp.zeros_like, shapes),
+            )
             found, results = jax.grad(scaled_loss, (0, 1), has_aux=True)(*leaves)
             gradients = found[0] | found[1]
         else:
@@ -127,7 +136,9 @@ class JaxProgram(SteppedProgram):
                     rule, old = self._rule(settings[name]), (weights[name], moments[name])
                     change, moved = rule.update(total / divisor, moments[name], weights[name])
                     new = weights[name] + change, moved
-                    weights[name], moments[name] = jax.tree.map(lambda a, b: a.astype(b.dtype), new, old)
+                    weights[name], moments[name] = jax.tree.map(
+                        lambda a, b: a.astype(b.dtype), new, old
+                    )
         return _State(weights, moments, sums), {name: results[name] for name in forward.anchors}
 
 

@@ -71,9 +71,7 @@ class InductorProgram(TorchProgram):
             fed = dict(zip(given, operands, strict=False))
             zeros = dict(zip(probes, operands[len(given) :], strict=True))
             values = self.forward(_Tracing(), fed, zeros, self.wanted)
-            return [
-                values[n] if n == self.forward.loss else values[n].detach() for n in self.wanted
-            ]
+            return [values[name] for name in self.wanted]
 
         with traceback.preserve_node_meta(), torch.no_grad(), torch.random.fork_rng([]):
             module = make_fx(function)(*operands)
@@ -81,7 +79,19 @@ class InductorProgram(TorchProgram):
             if label := node.meta.get("custom"):
                 policy = "MUST_RECOMPUTE" if label["recomputed"] else "MUST_SAVE"
                 node.meta |= {"recompute": CheckpointPolicy[policy], "ac_graph_id": 0}
+        self._detach_all_but_the_loss(module)
         return compile_fx(module, operands)
+
+    def _detach_all_but_the_loss(self, module: Any) -> None:
+        """Otherwise the backward graph takes a gradient, all zeros, for every anchor."""
+        graph, output = module.graph, module.graph.output_node()
+        with graph.inserting_before(output):
+            results = [
+                x if name == self.forward.loss else graph.call_method("detach", (x,))
+                for name, x in zip(self.wanted, output.args[0], strict=True)
+            ]
+        output.args = (results,)
+        module.recompile()
 
     def _kernel(self, kernel: Any) -> Step:
         """One scheduled kernel, with a step in its body for each operator that it computes."""
@@ -91,6 +101,8 @@ class InductorProgram(TorchProgram):
         sources = {source for part in kernel.get_nodes() for source in part.node.get_origins()}
         for source in sorted(source for source in sources if source.op == "call_function"):
             role: Role = "forward"
+            if getattr(source.target, "is_view", False):
+                continue  # the partitioner repeats views freely, and they are no work
             if backward:
                 from_forward = source.meta.get("partitioner_tag") == "is_forward"
                 role = "recompute" if from_forward else "gradient"

@@ -70,7 +70,9 @@ class PlanReader:
             for step in self._steps
         ]
         anchors = dict(zip(outputs, results, strict=True))
-        return Plan([Graph("main", steps, inputs, results), *shared], self._values, self._buffers, anchors)
+        return Plan(
+            [Graph("main", steps, inputs, results), *shared], self._values, self._buffers, anchors
+        )
 
     def _builtin(self, variable: Any, call: Any) -> None:
         op, operands = getattr(call.op, "name", "a packed function"), call.args
@@ -92,16 +94,21 @@ class PlanReader:
         operands = [operand for operand in call.args if operand not in self._places]
         reads = [name for operand in operands for name in self._read(operand)]
         values = [
-            replace(_describe(x), place=self._places.pop(x, None) or self._values[self._read(x)[0]].place)
+            replace(
+                _describe(x),
+                place=self._places.pop(x, None) or self._values[self._read(x)[0]].place,
+            )
             for x in results
         ]
-        self._record(Step(call.op.name_hint, reads=reads), naming.var, values)
+        self._record(Step(str(call.op.name_hint), reads=reads), naming.var, values)
 
     def _record(self, step: Step, variable: Any, values: list[Value]) -> None:
         source = self._sources.get(variable.name, Source(""))
         name = source.value if len(values) == 1 else ""
         writes = self._holds[variable] = [self._add(name, value) for value in values]
-        self._steps.append(replace(step, origins=[source.node] if source.node else [], writes=writes))
+        self._steps.append(
+            replace(step, origins=[source.node] if source.node else [], writes=writes)
+        )
 
     def _read(self, expression: Any) -> list[str]:
         if isinstance(expression, relax.Tuple):
