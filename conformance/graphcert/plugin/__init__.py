@@ -1,61 +1,44 @@
-"""The pytest plugin: one item for each case."""
+"""The pytest plugin. It does nothing to a run that does not collect the `graphcert` package."""
 
-import shlex
-from collections.abc import Iterator
-from contextlib import ExitStack
+import os
 from pathlib import Path
 
 import pytest
 
-from graphcert.backends.engines import EngineChoice, add_engine_options
-from graphcert.cases.registry import entries
+from graphcert.interface import BadInput
+from graphcert.plugin.items import CaseRunner, Suite
+from graphcert.plugin.recorder import Recorder
+from graphcert.plugin.settings import Settings, add_options
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_RUNNER = pytest.StashKey[CaseRunner]()
 
 
-def pytest_addoption(parser):
-    add = parser.getgroup("graphcert").addoption
-    add_engine_options(add)
-    add("--case", action="append", default=[], metavar="GLOB")
-    add("--smoke", action="store_true")
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser.getgroup("graphcert").addoption, "--fixtures-dir")  # see the gate
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    sent = getattr(config, "workerinput", None)  # only an xdist worker has this
+    try:
+        settings = Settings.of(config.option, sent and sent["graphcert_expectations"])
+        if sent is None:
+            config.pluginmanager.register(Recorder(settings))
+    except (BadInput, OSError) as error:
+        pytest.exit(f"graphcert: {error}", returncode=2)
+    config.stash[_RUNNER] = runner = CaseRunner(settings)
+    config.pluginmanager.register(runner)
+    config.add_cleanup(runner.close)
+    if config.args_source is config.ArgsSource.INVOCATION_DIR:  # pytest missed our `testpaths`
+        package = config.invocation_params.dir / "conformance" / "graphcert"
+        config.args = [str(package)] if package.is_dir() else config.args
+    if workers := getattr(config.option, "numprocesses", None):
+        for variable in _THREAD_VARIABLES:  # inherited by the workers and their backends
+            os.environ.setdefault(variable, str(max(1, (os.cpu_count() or 1) // workers)))
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collect_directory(path, parent):
+def pytest_collect_directory(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if path.name == "graphcert" and (path / "gate.py").is_file():
-        return Suite.from_parent(parent, path=path)
+        return Suite.from_parent(parent, path=path, runner=parent.config.stash[_RUNNER])
     return None
-
-
-class Suite(pytest.Directory):
-    judge = None
-
-    def collect(self):
-        for entry in entries(self.config.option.case, self.config.option.smoke):
-            item = CaseItem.from_parent(
-                self, name=entry.id, nodeid=f"{entry.id.split('/')[0]}::{entry.id}"
-            )
-            item.entry = entry
-            yield item
-
-
-class CaseItem(pytest.Item):
-    def runtest(self):
-        from graphcert.judge.explain import explain
-        from graphcert.judge.runner import Judge
-
-        if self.parent.judge is None:
-            stack = ExitStack()
-            self.config.add_cleanup(stack.close)
-            try:
-                self.parent.judge = Judge(
-                    stack.enter_context(EngineChoice.of(self.config.option).open())
-                )
-            except Exception as error:
-                pytest.exit(str(error), 2)
-        result = self.parent.judge.judge(self.entry.build())
-        if result.outcome.is_fault:
-            pytest.fail(explain(result), pytrace=False)
-        if result.outcome == "unsupported":
-            pytest.skip(result.verdicts[0].message if result.verdicts else "")
-
-    def reportinfo(self):
-        return self.path, 0, self.name

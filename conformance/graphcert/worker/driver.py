@@ -13,7 +13,7 @@ from graphcert.worker.messages import Command, Done, Failed, Planned, Ran, Reply
 from graphcert.worker.wire import Malformed
 
 _ERRORS = {"unsupported": Unsupported, "bad_input": BadInput, "error": BackendError}
-_SHOWS_A_PLAN = frozenset(shown for shown in Capability if shown.startswith("plan."))
+SHOWS_A_PLAN = frozenset(shown for shown in Capability if shown.startswith("plan."))
 _R = TypeVar("_R", bound=Reply)
 
 
@@ -91,7 +91,7 @@ class Driver:
         return self._run(first, repeat=True)
 
     def _plan(self) -> Plan | None:
-        if not self._can & _SHOWS_A_PLAN:
+        if not self._can & SHOWS_A_PLAN:
             return None
         try:
             plan = expect(Planned, self._send(messages.ShowPlan())).plan

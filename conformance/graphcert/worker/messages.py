@@ -14,7 +14,7 @@ TOKEN_VARIABLE = "GRAPHCERT_TOKEN"
 
 
 class Values:
-    """Named arrays, lists (sequences), dicts (maps) and Nones. Their bytes travel beside the JSON."""
+    """Named arrays, lists (sequences), dicts (maps) and Nones. Their bytes follow the JSON."""
 
     def __init__(self, by_name: Mapping[str, Any]) -> None:
         self.by_name = by_name

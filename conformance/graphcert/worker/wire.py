@@ -1,4 +1,4 @@
-"""Messages as bytes: a fixed prefix, a JSON header, and the raw data that the header points into."""
+"""Messages as bytes: a fixed prefix, a JSON header, and the raw data that it points into."""
 
 import math
 import struct

@@ -1,0 +1,1 @@
+"""A vendor's own file of known departures from passing. See docs/reports.md."""
