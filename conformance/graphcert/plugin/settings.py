@@ -94,6 +94,22 @@ class Settings:
         block = max(1, min(_SHARD_BLOCK, len(found) // (4 * shard.count)))
         return [e for at, e in enumerate(found) if at // block % shard.count == shard.index - 1]
 
+    def arguments(self) -> list[str]:
+        """The words that give pytest these settings."""
+        shard = self.shard and f"{self.shard.index}/{self.shard.count}"
+        values = [("case", glob) for glob in self.selection.globs] + [
+            (option, str(value))
+            for option, value in (
+                ("fixtures-dir", self.selection.fixtures),
+                ("shard", shard),
+                ("report", self.report),
+                ("expectations", self.expectations_path),
+            )
+            if value
+        ]
+        flags = ["--smoke"] * self.selection.smoke + ["--update-expectations"] * self.updating
+        return [*self.engine.arguments(), *(f"--{o}={value}" for o, value in values), *flags]
+
     def rerun_command(self, case_id: str, loosened: bool) -> str:
         words = ["pytest", "--pyargs", "graphcert", *self.engine.arguments()]
         if self.selection.fixtures:

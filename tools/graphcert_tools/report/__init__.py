@@ -1,0 +1,1 @@
+"""Reports and plans as pages for people to read."""
