@@ -42,7 +42,7 @@ OPTIONAL_PASSES = (
 )
 """Those that `disabled_passes` may name."""
 
-_ALWAYS_IN_EFFECT = ("MatMulOp", "ConvDataGrad", "SplitOp", "SplitGradOpToConcat", "ScanToLoop")
+_ALWAYS_IN_EFFECT = ("MatMulOp", "ConvDataGrad", "SplitGradOpToConcat", "ScanToLoop")
 """Patterns whose work is done by the importer or by an op's own kernel. Naming them is harmless."""
 
 
@@ -70,8 +70,9 @@ def passes_for(request: Request) -> list[Pass]:
 
     before = chosen(
         [
+            # A Split stays whole for now, so that its gradient is one Concat.
+            (Patterns(set(patterns.enabled) - {"SplitOp"}), rewrites),
             (Lower(), True),
-            (patterns, rewrites and trains),
             (AssignDevices(), True),
             (AssignStages(), True),
             (Autodiff(), trains),
