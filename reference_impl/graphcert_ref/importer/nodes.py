@@ -22,6 +22,7 @@ from graphcert_ref.importer.model import (
 )
 from graphcert_ref.importer.schemas import Schema, find_schema
 from graphcert_ref.importer.scope import Scope
+from graphcert_ref.importer.sequences import KnownSequences
 from graphcert_ref.ir import Graph, Names, Node, Value
 from graphcert_ref.ops import registry
 from graphcert_ref.ops.definition import Op
@@ -48,6 +49,7 @@ class NodeImporter:
         """The nodes that each named node became, if the request orders any."""
         self._loaders = registry.loaders()
         self._streams = itertools.count()
+        self._sequences = KnownSequences()
 
     def graph(self, proto: GraphProto, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
         """Import a subgraph on the given inputs, and return its outputs."""
@@ -132,8 +134,8 @@ class NodeImporter:
         schema.check(proto, inputs)
         if not domain and op_type in control.IMPORTERS:
             return control.IMPORTERS[op_type](control.Site(self, proto, scope, like), inputs)
-        if not is_static and op_type != "SequenceMap":
-            return self._foreign(schema, proto, scope, inputs, like, deferred=True)
+        if op_type != "SequenceMap" and (not is_static or "Sequence" in op_type):
+            return self._dynamic(schema, control.Site(self, proto, scope, like), inputs)
         if loader is not None:
             first_new = len(scope.graph.nodes)
             try:
@@ -145,6 +147,15 @@ class NodeImporter:
         if (body := schema.body(proto, inputs)) is not None:
             return self._inline(body, schema.defaults, proto, scope, inputs, like)
         return self._foreign(schema, proto, scope, inputs, like, deferred=False)
+
+    def _dynamic(self, schema: Schema, site: control.Site, inputs: Operands) -> Operands:
+        if (tensor := self._sequences.read(site, inputs)) is not None:
+            return [tensor]
+        deferred = "Sequence" not in site.proto.op_type
+        results = self._foreign(schema, site.proto, site.scope, inputs, site.like, deferred)
+        if results and results[0] is not None:
+            self._sequences.note(site, inputs, results[0])
+        return results
 
     def _load(
         self,

@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Layout, Node, Type, Value
-from graphcert_ref.ir.graph import ITERATION, MICRO_BATCH, SEED
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.source import Source
 
@@ -183,10 +182,3 @@ class Op(msgspec.Struct, frozen=True):
     def cost(self, node: Node) -> float:
         """Roughly the arithmetic operations of one run."""
         return float(max(value.size for value in (*node.inputs, *node.outputs)))
-
-
-def generator(clock: Array, stream: int) -> np.random.Generator:
-    """The same numbers for a node, its rerun and its gradient; others for any other node, micro-
-    batch or loop trip."""
-    key = clock.view(np.uint64)
-    return np.random.default_rng([*key[[SEED, MICRO_BATCH, ITERATION]].tolist(), stream])

@@ -131,7 +131,7 @@ class Emitter:
         return self.Expand(scalar, shape=shape) if shape else scalar
 
     def clock(self) -> Tensor:
-        """The operand that random ops draw from; see `definition.generator`."""
+        """The operand that random ops draw from."""
         return Tensor(self, self.graph.clock)
 
     def write_back(self, old: Tensor, new: Tensor) -> None:

@@ -9,8 +9,7 @@ import numpy as np
 from graphcert_ref.ir import Graph, Module, Node, Value
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.foreign import Foreign
-from graphcert_ref.ops.kinds import along, resized
-from graphcert_ref.ops.losses import CrossEntropy, Labels
+from graphcert_ref.ops.kinds import along
 from graphcert_ref.passes.base import Decisions, Pass
 from graphcert_ref.passes.prune import has_effect
 from graphcert_ref.passes.rewriting import substitute, take_over
@@ -213,28 +212,22 @@ def _split_to_slices(graph: Graph, node: Node) -> Sequence[Node] | None:
     return added
 
 
-@pattern("NlllWithSoftmaxGradDirect", "GatherElements")
-@pattern("SoftmaxGradDirect", "GatherElements")
+@pattern("NlllWithSoftmaxGradDirect", "Likelihood")
+@pattern("SoftmaxGradDirect", "Likelihood")
 def _fuse_likelihood(graph: Graph, node: Node) -> Sequence[Node] | None:
     """The likelihood of a LogSoftmax is a cross-entropy, whose gradient is one op."""
-    scores, column = node.inputs
-    softmax, axis = _inner(scores, "LogSoftmax", "SoftmaxGradDirect"), node.op.attributes()["axis"]
+    scores = node.inputs[0]
+    softmax = _inner(scores, "LogSoftmax", "SoftmaxGradDirect")
     if softmax is None or len(scores.readers) > 1 or softmax.device != node.device:
         return None
-    labels = column.producer  # only checked labels are sure not to be negative
-    if labels is not None and labels.op.name == "Reshape":
-        labels = labels.inputs[0].producer
-    if labels is None or labels.op != Labels(scores.shape[axis]):
-        return None
-    if softmax.op.attributes()["axes"] != (axis,) or column.shape != resized(scores.shape, axis, 1):
+    if softmax.op.attributes()["axes"] != (1,):
         return None
 
-    def build(g: Emitter, _: Tensor, picked: Tensor) -> Tensor:
-        classes = g.constant(along(np.arange(scores.shape[axis]), axis, len(scores.shape)))
-        return -g(CrossEntropy((axis,)), Tensor(g, softmax.inputs[0]), picked, classes)
+    def build(g: Emitter, _: Tensor, labels: Tensor) -> Tensor:
+        classes = g.constant(along(np.arange(scores.shape[1]), 1, len(scores.shape)))
+        return g.CrossEntropy(Tensor(g, softmax.inputs[0]), labels, classes, axes=(1,))
 
-    added = _replace(graph, node, build)
+    (fused,) = _replace(graph, node, build)
+    fused.origins = (*softmax.origins, *node.origins)
     graph.remove(softmax)
-    for new in added:
-        new.origins = (*softmax.origins, *node.origins)
-    return added
+    return ()
