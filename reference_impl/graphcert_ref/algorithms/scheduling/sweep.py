@@ -47,7 +47,7 @@ class _Sweep:
         ready, done, ranks = self.ready, self.done, self.memory.ranks
         for expected in self.order:
             while not done[expected]:
-                while ready and ready[0][0] == ranks[expected]:
+                while ready and ready[0][0] <= ranks[expected]:
                     unit = (entry := heappop(ready))[-1]
                     if done[unit]:
                         continue
