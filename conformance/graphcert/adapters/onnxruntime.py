@@ -8,7 +8,7 @@ from onnx import ModelProto
 
 from graphcert.adapters.ort_passes import PASSES
 from graphcert.adapters.ort_plan import Opener, profiled_plan
-from graphcert.adapters.ort_session import CPU, LEVELS, VERSION, Session, ort
+from graphcert.adapters.ort_session import CPU, LEVELS, PROVIDERS, VERSION, Session
 from graphcert.interface import Backend, Capability, Plan, Program, Request, Unsupported
 from graphcert.interface.errors import unknown_name
 
@@ -36,8 +36,8 @@ class OnnxRuntimeBackend(Backend):
     def __init__(self, optimization: str = "all", provider: str = CPU) -> None:
         if optimization not in LEVELS:
             raise unknown_name("optimization level", optimization, LEVELS)
-        if provider not in ort.get_available_providers():
-            raise unknown_name("provider", provider, ort.get_available_providers())
+        if provider not in PROVIDERS:
+            raise unknown_name("provider", provider, PROVIDERS)
         self._optimization, self._provider = optimization, provider
         self.passes = () if optimization == "off" else PASSES
         self.capabilities = [Capability.PLAN_ORDER, Capability.PLAN_ORIGINS]

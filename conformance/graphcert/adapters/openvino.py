@@ -10,14 +10,28 @@ from onnx import ModelProto
 
 from graphcert.adapters.declining import declining
 from graphcert.adapters.translation.framework import DTYPES
-from graphcert.interface import Array, Backend, Capability, Graph, Plan, Program, Request, Step, Unsupported
+from graphcert.interface import (
+    Array,
+    Backend,
+    Capability,
+    Graph,
+    Plan,
+    Program,
+    Request,
+    Step,
+    Unsupported,
+)
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import openvino as ov
 
 # Left alone, it computes in bfloat16 or float16 on a processor that has them.
-_SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+_SETTINGS = {
+    "INFERENCE_PRECISION_HINT": "f32",
+    "INFERENCE_NUM_THREADS": 1,
+    "ENABLE_CPU_PINNING": False,
+}
 _NOT_STEPS = ("Input", "Const", "Output")
 
 

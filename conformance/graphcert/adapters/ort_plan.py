@@ -112,7 +112,9 @@ class _Memory:
             self._add(tensor.name, Value(dtype, list(tensor.dims), "constant"))
         for name, feed in feeds.items():
             dense = isinstance(feed, np.ndarray | np.generic)
-            self._add(name, Value(feed.dtype.name, feed.shape, "input") if dense else _opaque("input"))
+            self._add(
+                name, Value(feed.dtype.name, feed.shape, "input") if dense else _opaque("input")
+            )
 
     def step(self, node: NodeProto, seen: _Measured, origins: list[str]) -> Step:
         writes = [name for name in node.output if name]
@@ -128,10 +130,18 @@ class _Memory:
             self.values[name] = _opaque("constant")
         view = 0 in taken and node.op_type in _VIEWS and len(writes) == 1
         return Step(
-            node.op_type, "forward", origins, reads, writes, "view" if view else "compute", node.name
+            node.op_type,
+            "forward",
+            origins,
+            reads,
+            writes,
+            "view" if view else "compute",
+            node.name,
         )
 
-    def _taken_over(self, node: NodeProto, results: list[Value], seen: _Measured) -> dict[int, Place]:
+    def _taken_over(
+        self, node: NodeProto, results: list[Value], seen: _Measured
+    ) -> dict[int, Place]:
         """The places of the operands that account exactly for what the node did not allocate."""
         if seen.provider != CPU or not seen.mem_requested_in_use_delta:
             return {}
@@ -146,7 +156,10 @@ class _Memory:
 
     def _add(self, name: str, value: Value, place: Place | None = None) -> None:
         if place is None and (size := _size(value)):
-            self.buffers[name], place = Buffer(size, persistent=value.kind == "constant"), Place(name)
+            self.buffers[name], place = (
+                Buffer(size, persistent=value.kind == "constant"),
+                Place(name),
+            )
         self.values[name] = msgspec.structs.replace(value, place=place)
 
 

@@ -18,6 +18,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime as ort
 
 VERSION: str = ort.__version__
+PROVIDERS: list[str] = ort.get_available_providers()
 CPU = "CPUExecutionProvider"
 LEVELS = {
     "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,

@@ -31,7 +31,7 @@ class Jax(Framework):
         raise Unsupported("a traced graph needs its shapes and axes before it runs")
 
     def dtype(self, x: Tensor) -> np.dtype[Any]:
-        return np.dtype(x.dtype)
+        return np.dtype(str(x.dtype))
 
     def cast(self, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
         return x.astype(dtype)

@@ -64,7 +64,8 @@ class _Instruction(NamedTuple):
 
 
 def read_plan(hlo: str, assignment: str, interface: Interface, nodes: Sequence[str]) -> Plan:
-    computations, entry = {}, []
+    computations = {}
+    entry: list[_Instruction] = []
     for is_entry, name, text in _COMPUTATION.findall(hlo):
         computations[name] = [_Instruction(*found) for found in _INSTRUCTION.findall(text)]
         entry = computations[name] if is_entry else entry
