@@ -3,7 +3,8 @@
 import random
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
@@ -22,8 +23,7 @@ class Scaling(NamedTuple):
     @property
     def worst_growth(self) -> float:
         """The most that the time grows from one size to the next."""
-        times = self.cpu_seconds
-        return max(after / before for before, after in zip(times, times[1:], strict=False))
+        return max(after / before for before, after in pairwise(self.cpu_seconds))
 
 
 def measure(sizes: tuple[int, ...] = (1_000, 10_000, 100_000)) -> dict[str, Scaling]:
@@ -49,9 +49,9 @@ def _compile_time(model: ModelProto) -> float:
 class _Nodes(list[NodeProto]):
     """The kit's builder infers every type, which would take longer than the compiler does."""
 
-    def add(self, op_type: str, *operands: str) -> str:
+    def add(self, op_type: str, *operands: str, **attributes: Any) -> str:
         result = f"v{len(self)}"
-        self.append(helper.make_node(op_type, operands, [result], f"n{len(self)}"))
+        self.append(helper.make_node(op_type, operands, [result], f"n{len(self)}", **attributes))
         return result
 
 
@@ -77,9 +77,7 @@ def _chain(nodes: _Nodes, size: int) -> str:
 
 def _fan(nodes: _Nodes, size: int) -> str:
     """Every branch reads the input, and all meet in one node."""
-    branches = ["x"]
-    for _ in range(size // 2):
-        branches.append(nodes.add("Add", "x", branches[len(branches) // 2]))
+    branches = [nodes.add("LeakyRelu", "x", alpha=index / size) for index in range(size // 2)]
     return nodes.add("Sum", *(nodes.add("Tanh", branch) for branch in branches))
 
 

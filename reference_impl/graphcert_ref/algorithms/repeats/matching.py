@@ -15,7 +15,7 @@ from graphcert_ref.algorithms.repeats.steps import Wiring
 from graphcert_ref.algorithms.repeats.suffixes import repeats, suffix_array
 
 _EVERY_LENGTH_BELOW = 32
-_EFFORT_PER_STEP = 4_000
+_EFFORT_PER_STEP = 1_500
 _EFFORT_PER_TRY = 400
 """In array elements. Only a long run of equal ops with irregular wiring uses all the effort."""
 
@@ -38,7 +38,7 @@ class _Search:
         self._wiring, self._threshold = wiring, threshold
         self._symbols = np.array([step.symbol for step in wiring.steps], np.int64)
         count = len(self._symbols)
-        self._effort = _EFFORT_PER_STEP * (count + 200)
+        self._effort = _EFFORT_PER_STEP * (count + 500)
         cuts = np.array(sorted({*boundaries, count}))
         # Where a run that starts at each step has to end; 0 if the step is no longer searched.
         self._limit = cuts[np.searchsorted(cuts, np.arange(count), side="right")]

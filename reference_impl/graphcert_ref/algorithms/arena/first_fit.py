@@ -1,71 +1,12 @@
-"""Place blocks with known lifetimes in one arena, so that blocks alive together never overlap.
-
-The problem (dynamic storage allocation) is NP-hard, but the most bytes alive at once is a lower
-bound that real programs nearly always allow. First fit is tried in several orders, and then with
-the blocks that stuck out moved to the front, until that bound is met or the effort runs out.
-"""
+"""Give each block in turn the lowest addresses that are free for its whole life."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Sequence
 
-_CLOSE_ENOUGH = 1.02
-_MOST_REPAIRS = 60
-_REPAIR_EFFORT = 20_000
-"""Blocks placed over all repair rounds."""
+from graphcert_ref.algorithms.arena.blocks import Arena, Block
 
 
-class Block(NamedTuple):
-    """Alive from step `first` to step `last`, both included."""
-
-    size: int
-    first: int
-    last: int
-    alignment: int = 1
-
-
-class Arena(NamedTuple):
-    offsets: list[int]
-    size: int
-
-
-def peak_bytes(blocks: Sequence[Block]) -> int:
-    """The most bytes alive at once."""
-    change = [0] * (max((block.last for block in blocks), default=0) + 2)
-    for size, first, last, _ in blocks:
-        change[first] += size
-        change[last + 1] -= size
-    return max(accumulate(change))
-
-
-def allocate(blocks: Sequence[Block]) -> Arena:
-    """The smallest arena found. The result depends only on `blocks`."""
-    bound = peak_bytes(blocks)
-    attempts = _attempts(blocks, bound)
-    best = next(attempts)
-    while best.size > bound * _CLOSE_ENOUGH and (arena := next(attempts, None)):
-        best = arena if arena.size < best.size else best
-    return best
-
-
-def _attempts(blocks: Sequence[Block], bound: int) -> Iterator[Arena]:
-    indices = [i for i, block in enumerate(blocks) if block.size]
-    by_size = sorted(indices, key=lambda i: (-blocks[i].size, blocks[i].first))
-    yield (arena := _first_fit(blocks, by_size))
-    yield _first_fit(blocks, sorted(by_size, key=lambda i: blocks[i].first - blocks[i].last))
-    yield _first_fit(blocks, sorted(by_size, key=lambda i: -blocks[i].last))
-    order = by_size
-    for _ in range(min(_MOST_REPAIRS, _REPAIR_EFFORT // len(blocks))):
-        rank = {i: k for k, i in enumerate(order)}
-        for i in order:
-            if arena.offsets[i] + blocks[i].size > bound:
-                rank[i] = rank[i] // 2 - 1
-        order = sorted(order, key=rank.__getitem__)
-        yield (arena := _first_fit(blocks, order))
-
-
-def _first_fit(blocks: Sequence[Block], order: Sequence[int]) -> Arena:
+def first_fit(blocks: Sequence[Block], order: Sequence[int]) -> Arena:
     offsets = [0] * len(blocks)
     taken = _Occupancy(sorted({blocks[i].first for i in order}))
     for i in order:
