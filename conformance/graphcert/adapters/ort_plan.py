@@ -4,8 +4,10 @@ The profile gives the order, and the bytes that each node allocated. That sessio
 dead buffers, so a node that allocates less than it returns must have written over an operand.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import cache
 from itertools import count
 from math import prod
 from pathlib import Path
@@ -43,24 +45,38 @@ class _Event(msgspec.Struct):
     args: _Measured
 
 
+@cache
+def _scratch() -> TemporaryDirectory[str]:
+    """One for the process: removing a folder can take longer than a whole case."""
+    return TemporaryDirectory(prefix="graphcert-")
+
+
 def profiled_plan(
     model: ModelProto, feeds: Mapping[str, Any], optimization: str, open_session: Opener
 ) -> Plan:
     options = session_options(optimization)
     options.enable_profiling = True
     options.enable_mem_reuse = options.enable_mem_pattern = False
-    with TemporaryDirectory() as folder:
-        options.profile_file_prefix = str(Path(folder, "profile"))
-        options.optimized_model_filepath = str(Path(folder, "model.onnx"))
-        try:
-            session = open_session(_with_names(model), options=options)
-            session.run(deepcopy(feeds))
-            profile = Path(session.engine.end_profiling()).read_bytes()
-            events = msgspec.json.decode(profile, type=list[_Event])
-        except Exception as error:
-            raise Unsupported(f"onnxruntime cannot profile this model: {error}") from error
+    folder = Path(_scratch().name)
+    options.profile_file_prefix = str(folder / "profile")
+    options.optimized_model_filepath = str(folder / "model.onnx")
+    try:
+        session = open_session(_with_names(model), options=options)
+        session.run(deepcopy(feeds))
+        profile = Path(session.engine.end_profiling()).read_bytes()
+        events = msgspec.json.decode(profile, type=list[_Event])
         optimized = onnx.load(options.optimized_model_filepath, load_external_data=False).graph
+    except Exception as error:
+        raise Unsupported(f"onnxruntime cannot profile this model: {error}") from error
+    finally:
+        for path in folder.iterdir():
+            path.unlink()
     ran = {e.name.removesuffix(_EVENT): e.args for e in events if e.name.endswith(_EVENT)}
+    for node in (node for node in optimized.node if not node.name):
+        # It inlines a standard function without names, and reports those nodes by op and index.
+        alike = [name for name in ran if re.fullmatch(rf"{node.op_type}_\d+", name)]
+        unclaimed = set(alike) - {other.name for other in all_nodes(model)}
+        node.name = unclaimed.pop() if len(unclaimed) == 1 else ""
     nodes = {node.name: node for node in optimized.node}
     if len(nodes) < len(optimized.node) or nodes.keys() - ran.keys():
         raise Unsupported("onnxruntime's profile does not name every node that it made")
