@@ -17,6 +17,7 @@ from graphcert_tools.fuzz.moves import MOVES
 from graphcert_tools.fuzz.planting import find_seedling, plant
 from graphcert_tools.fuzz.recipes import Recipe
 from graphcert_tools.fuzz.requests import draw_batching, draw_optimizer, draw_switches
+from graphcert_tools.universal_checks import with_universal_checks
 
 # Square shapes turn a loud shape error into a silent wrong answer, so both kinds are here.
 _SHAPES = (
@@ -62,7 +63,7 @@ def generate(recipe: Recipe, backend: Description) -> Specimen:
     case = g.case(f"fuzz/seed{recipe.seed}/{recipe.index}")
     if seedling is None and rng.random() < 0.2:
         case = _with_symbolic_sizes(case, rng)
-    return Specimen(case, seedling.case if seedling else None)
+    return Specimen(with_universal_checks(case, backend), seedling.case if seedling else None)
 
 
 def _moves(recipe: Recipe, opset: int) -> list[Move]:

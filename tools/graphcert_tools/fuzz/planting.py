@@ -23,48 +23,13 @@ _AREAS = ("rewrites", "rewrites", "rewrites", "inplace", "outlining")
 _MAX_NODES, _MAX_FEED = 24, 4096
 _TRIES = 4
 # Continuous and defined everywhere, so a pattern made of these can take any moderate input.
-_FORGIVING = frozenset(
-    [
-        "Abs",
-        "Add",
-        "AveragePool",
-        "BatchNormalization",
-        "Clip",
-        "Concat",
-        "Constant",
-        "Conv",
-        "Dropout",
-        "Erf",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "Gemm",
-        "HardSigmoid",
-        "Identity",
-        "LeakyRelu",
-        "MatMul",
-        "Max",
-        "MaxPool",
-        "Min",
-        "Mul",
-        "Neg",
-        "Pad",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceSum",
-        "Relu",
-        "Reshape",
-        "Sigmoid",
-        "Slice",
-        "Softmax",
-        "Split",
-        "Squeeze",
-        "Sub",
-        "Tanh",
-        "Transpose",
-        "Unsqueeze",
-    ]
-)
+_FORGIVING_OPS = """
+    Abs Add AveragePool BatchNormalization Clip Concat Constant Conv Dropout Erf Expand Flatten
+    Gather Gemm HardSigmoid Identity LeakyRelu MatMul Max MaxPool Min Mul Neg Pad ReduceMax
+    ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax Split Squeeze Sub Tanh Transpose
+    Unsqueeze
+"""
+_FORGIVING = frozenset(_FORGIVING_OPS.split())
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ order, which is what passes react to; with every op allowed, a given pair would 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, cycle
 
 import hypothesis
 from hypothesis import strategies as st
@@ -18,6 +18,7 @@ from graphcert_tools.fuzz.moves import MOVES
 
 OPSETS = (18, 18, 18, 17, 13, 14, 15, 16, 19, 20, 21, 22, 23, 12, 11)
 DTYPES = ("float32",) * 7 + ("float16", "float64", "int32", "int64")
+DEFAULT_NODES, MAX_NODES = 10, 2000
 _DRAWN_AT_ONCE = 200
 
 
@@ -34,7 +35,7 @@ class Recipe:
     index: int = 0
 
 
-def recipes_for(backend: Description, nodes: int = 10) -> st.SearchStrategy[Recipe]:
+def _recipes_for(backend: Description, nodes: int) -> st.SearchStrategy[Recipe]:
     """Recipes that the backend should be able to run, of `nodes` nodes on average."""
     first, last = backend.opsets or (min(OPSETS), max(OPSETS))
     opsets = [opset for opset in OPSETS if first <= opset <= last]
@@ -49,20 +50,25 @@ def recipes_for(backend: Description, nodes: int = 10) -> st.SearchStrategy[Reci
         Recipe,
         opset=st.sampled_from(opsets),
         dtype=st.sampled_from(dtypes),
-        nodes=st.sampled_from([max(1, nodes * tenths // 10) for tenths in (8, 4, 6, 10, 14)]),
+        nodes=st.sampled_from([max(1, nodes * tenths // 10) for tenths in (9, 5, 7, 10, 14)]),
         moves=st.tuples(*[st.sampled_from(sorted(MOVES))] * 6),
         training=st.sampled_from([False, False, trains]),
         planted=st.sampled_from([False, False, True]),
     )
 
 
-def recipe_stream(backend: Description, seed: int, nodes: int = 10) -> Iterator[Recipe]:
-    """Endless, and the same for the same arguments."""
+def recipe_stream(
+    backend: Description, seed: int, nodes: int = DEFAULT_NODES, start: int = 0
+) -> Iterator[Recipe]:
+    """Endless. A recipe depends only on the backend's description, `seed`, `nodes` and its index."""
     set_hypothesis_home_dir(cache_dir("hypothesis"))  # else it writes to the working folder
-    strategy, index = recipes_for(backend, nodes), count()
-    for batch in count():
-        for recipe in _draw(strategy, f"{seed}/{batch}"):
-            yield replace(recipe, seed=seed, index=next(index))
+    strategy = _recipes_for(backend, nodes)
+    for batch in count(start // _DRAWN_AT_ONCE):
+        drawn = cycle(_draw(strategy, f"{seed}/{batch}"))
+        for index in range(batch * _DRAWN_AT_ONCE, (batch + 1) * _DRAWN_AT_ONCE):
+            recipe = replace(next(drawn), seed=seed, index=index)
+            if index >= start:
+                yield recipe
 
 
 def _draw(strategy: st.SearchStrategy[Recipe], seed: str) -> list[Recipe]:

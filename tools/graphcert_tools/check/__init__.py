@@ -1,0 +1,1 @@
+"""Turns a user's own model into cases."""

@@ -1,0 +1,145 @@
+"""Judges random graphs on one engine, and sorts the failures into findings."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from graphcert.backends.engines import EngineChoice
+from graphcert.cases.case import Case
+from graphcert.fixtures.writing import Files
+from graphcert.interface import BadInput
+from graphcert.interface.models import check_model
+from graphcert.judge.observation import Engine
+from graphcert.judge.runner import Judge
+from graphcert.judge.verdict import CaseResult, Outcome, symptom_of
+from graphcert.models import all_nodes
+from graphcert_tools.fuzz.generate import Specimen, generate
+from graphcert_tools.fuzz.recipes import DEFAULT_NODES, Recipe, recipe_stream
+from graphcert_tools.reduce import writeup
+from graphcert_tools.reduce.failure import Failure, Remedy, cures, with_answers
+from graphcert_tools.reduce.search import reduce
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault, as its reduced case shows it."""
+
+    name: str
+    text: str
+    failure: Failure
+    cure: Sequence[Remedy]
+    traits: frozenset[str]
+
+    def may_explain(self, failure: Failure, traits: frozenset[str]) -> bool:
+        """An error's message says enough. "Wrong values" does not, so the ops must match too."""
+        return failure == self.failure and (
+            failure.outcome is Outcome.ERROR or self.traits <= traits
+        )
+
+    def is_like(self, other: "Finding") -> bool:
+        return list(self.cure) == list(other.cure) and self.may_explain(other.failure, other.traits)
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    failed: int = 0
+    invalid: int = 0
+    nodes: int = 0
+    unjudged: Counter[str] = field(default_factory=Counter)
+    """By reason: the backend lacks something, or the oracle has no sure answer."""
+    sightings: Counter[str] = field(default_factory=Counter)
+    """By the name of the finding."""
+
+    @property
+    def judged(self) -> int:
+        return self.passed + self.failed
+
+    @property
+    def drawn(self) -> int:
+        return self.judged + self.invalid + self.unjudged.total()
+
+    def add(self, other: "Tally") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+
+
+def traits_of(case: Case, with_links: bool = True) -> frozenset[str]:
+    """Its ops, and which feed which."""
+    nodes = [node for node in all_nodes(case.model) if node.op_type != "Constant"]
+    makers = {name: node.op_type for node in nodes for name in node.output if with_links and name}
+    links = [f"{makers[n]}>{node.op_type}" for node in nodes for n in node.input if n in makers]
+    return frozenset([*(node.op_type for node in nodes), *links])
+
+
+class Hunter:
+    def __init__(self, engine: Engine) -> None:
+        self._judge = Judge(engine, cache=False)
+        self._backend = engine.description
+
+    def fault_in(self, recipe: Recipe, tally: Tally) -> tuple[Specimen, CaseResult] | None:
+        """Judge one graph and count it. A fault counts only if the oracle vouches for the graph."""
+        specimen = generate(recipe, self._backend)
+        case = specimen.case
+        tally.nodes += len(case.model.graph.node)
+        try:
+            check_model(case.model)
+        except BadInput:
+            tally.invalid += 1
+            return None
+        result = self._judge.judge(case)
+        if not result.faults and result.outcome_of("values") is Outcome.PASS:
+            tally.passed += 1
+        elif not result.faults:
+            values = next(v for v in result.verdicts if v.part == "values" and v.outcome != "pass")
+            tally.unjudged[_reason(values.message)] += 1
+        elif with_answers(case, self._judge) is None:
+            tally.unjudged["the oracle has no sure answer"] += 1
+        else:
+            tally.failed += 1
+            return specimen, result
+        return None
+
+    def known_as(self, case: Case, result: CaseResult, known: Iterable[Finding]) -> Finding | None:
+        failure, traits = Failure.all_in(result)[0], traits_of(case)
+        for finding in known:
+            if finding.may_explain(failure, traits) and (
+                not finding.cure or cures(self._judge, case, failure, finding.cure)
+            ):
+                return finding
+        return None
+
+    def investigate(
+        self, specimen: Specimen, result: CaseResult, choice: EngineChoice, seconds: float
+    ) -> tuple[Finding, Files]:
+        reduction = reduce(self._judge, specimen.case, result, seconds)
+        text = f"{writeup.headline(reduction)}. {writeup.cure_text(reduction)}"
+        planted = specimen.planted
+        if planted is not None and reduction.failure.is_in(self._judge.judge(planted)):
+            text += f" The suite shows it too, in {planted.id}."
+        traits = traits_of(reduction.case, with_links=not reduction.cure)
+        name = writeup.folder_name(reduction)
+        files = writeup.write_up(reduction, specimen.case.id, choice, self._backend)
+        return Finding(name, text, reduction.failure, reduction.cure, traits), files
+
+
+def _reason(message: str) -> str:
+    return (
+        "the oracle's two sources disagree"
+        if message.startswith("disputed")
+        else symptom_of(message)
+    )
+
+
+def first_fault(
+    engine: Engine, seconds: float, seed: int = 0, nodes: int = DEFAULT_NODES
+) -> tuple[Case, CaseResult] | None:
+    """Fuzz in this process until a graph fails or the time is up. Nothing is reduced or written."""
+    hunter, deadline = Hunter(engine), time.monotonic() + seconds
+    recipes = recipe_stream(engine.description, seed, nodes)
+    for recipe in takewhile(lambda _: time.monotonic() < deadline, recipes):
+        if fault := hunter.fault_in(recipe, Tally()):
+            return fault[0].case, fault[1]
+    return None

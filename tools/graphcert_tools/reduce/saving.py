@@ -1,0 +1,50 @@
+"""Reduces a failure, saves it and says so: the part that `check` and `reduce` have in common."""
+
+import argparse
+from pathlib import Path
+
+from graphcert.backends.engines import EngineChoice
+from graphcert.cases.case import Case
+from graphcert.fixtures.writing import write_fixture
+from graphcert.judge.explain import explain
+from graphcert.judge.runner import Judge
+from graphcert.judge.verdict import CaseResult
+from graphcert_tools.arguments import positive
+from graphcert_tools.reduce import writeup
+from graphcert_tools.reduce.search import Reduction, reduce
+
+
+def add_reduce_options(parser: argparse.ArgumentParser, command: str, seconds: float) -> None:
+    parser.add_argument(
+        "--reduce-seconds",
+        type=positive(float),
+        default=seconds,
+        metavar="SECONDS",
+        help="the time for shrinking one failure (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("graphcert-out", command),
+        metavar="DIR",
+        help="each reduced failure gets a folder here (default: %(default)s)",
+    )
+
+
+def reduce_and_save(
+    judge: Judge, case: Case, result: CaseResult, arguments: argparse.Namespace
+) -> Reduction:
+    print(explain(result), flush=True)
+    arguments.out.mkdir(parents=True, exist_ok=True)  # fail now, and not after the search
+    reduction = reduce(judge, case, result, arguments.reduce_seconds)
+    if reduction.first_wrong is not None:
+        node = case.model.graph.node[reduction.first_wrong]
+        place = f"{reduction.first_wrong + 1} of {reduction.nodes_before}"
+        print(f"first wrong node: {node.name!r} ({node.op_type}, {place})")
+    folder = arguments.out / writeup.folder_name(reduction)
+    choice, backend = EngineChoice.of(arguments), judge.engine.description
+    write_fixture(folder, writeup.write_up(reduction, case.id, choice, backend))
+    sizes = f"from {reduction.nodes_before} nodes to {len(reduction.case.model.graph.node)}"
+    print(f"reduced {sizes}: {writeup.headline(reduction)}. {reduction.note}".rstrip())
+    print(f"{writeup.cure_text(reduction)}\nwrote {folder}; start with report.md")
+    return reduction
