@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from onnx_text import assert_same, floats, model, on_onnxruntime
 
@@ -43,6 +43,8 @@ INDICES = {
     "rim": [1, 0, 1, 0],
 }
 CONSTANTS = {"w": floats(4, 4, seed=1)} | {name: np.array(v) for name, v in INDICES.items()}
+# Shrinking would take minutes, as each example is compiled sixteen times.
+QUICK = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 FEEDS = {"x": floats(4, 4)}
 SWITCHES = {
     "inplace": (False, True),
@@ -80,7 +82,7 @@ def combinations():
     ]
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40, parent=QUICK)
 @given(graphs())
 def test_inference_gives_onnxruntimes_values(text):
     proto = model(text, **CONSTANTS)
@@ -89,7 +91,7 @@ def test_inference_gives_onnxruntimes_values(text):
         assert_same(run_checked(proto, **switches)[0], expected, 1e-3, 1e-4)
 
 
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@settings(max_examples=15, parent=QUICK)
 @given(graphs())
 def test_training_is_the_same_under_every_switch(text):
     proto = model(text, **CONSTANTS)

@@ -67,7 +67,7 @@ class Site(NamedTuple):
     def add(self, op: Op, operands: Sequence[Value], *scopes: Scope) -> list[Value]:
         node = self.scope.graph.add(op, operands, like=self.like)
         node.graphs = tuple(scope.graph for scope in scopes)
-        return node.outputs
+        return list(node.outputs)
 
 
 def _constant(scope: Scope, content: Any) -> Value:
