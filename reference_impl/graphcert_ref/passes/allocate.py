@@ -47,6 +47,10 @@ def _allocate(graph: Graph) -> None:
         buffer.offset = offset
     stored = {buffer for buffer, _ in places.values() if buffer.storage is not None}
     graph.arena_bytes = arena.size
+    for step, node in enumerate(graph.nodes):
+        if node.graphs and node.scratch:  # the gaps in their arenas are not live
+            inner = max(inner.peak_bytes or 0 for inner in node.graphs)
+            blocks[node.scratch] = Block(inner, step, step)
     graph.peak_bytes = peak_bytes(list(blocks.values()))
     graph.peak_bytes += sum(buffer.size for buffer in stored if not buffer.persistent)
 
