@@ -10,8 +10,8 @@ from graphcert_ref.passes.schedule import reorder
 
 _OPERATIONS_PER_BYTE = 12
 """The arithmetic that a CPU does in the time that it takes to move a byte."""
-_NEARLY_FREE = 0.1
-"""The share of a step's cost that "auto" may add."""
+_NEARLY_FREE = 0.3
+"""The share of the forward pass that "auto" may repeat. That is about a tenth of a step."""
 _WORTH_SAVING = 1 << 20
 """Unless it is asked for by name, "auto" leaves alone a step that stores fewer bytes."""
 
@@ -98,5 +98,5 @@ def nearly_free(module: Module) -> Iterable[Node]:
     dear = {node for node, (work, size) in heavy.items() if 2 * work * all_bytes > all_work * size}
     model = CostModel(module)
     planner = model.planner({n for n in nodes if n.mark == "recompute" and can_rerun(n)}, dear)
-    allowance = _NEARLY_FREE * sum(task.cost for task in model.timeline.tasks)
+    allowance = _NEARLY_FREE * sum(task.cost for task in model.timeline.tasks if not task.backward)
     return model.dropped(planner.lowest_within(allowance))
