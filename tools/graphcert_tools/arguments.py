@@ -14,3 +14,10 @@ def positive(kind: type[_N]) -> Callable[[str], _N]:
         return value
 
     return number
+
+
+def named_size(text: str) -> tuple[str, int]:
+    name, _, number = text.rpartition("=")
+    if not (name and number.isdecimal() and len(number) < 18):
+        raise argparse.ArgumentTypeError(f"takes NAME=N, as in batch=2, not {text!r}")
+    return name, int(number)

@@ -20,6 +20,7 @@ from graphcert_ref.ir.graph import MICRO_BATCH, UPDATES
 from graphcert_ref.runtime.anchors import returned
 
 IR_VERSION = 10
+PRODUCER = "graphcert step"
 
 
 def exportable(request: Request) -> Request:
@@ -95,7 +96,7 @@ class _Step:
             ir_version=IR_VERSION,
             opset_imports=self._library.imports(),
             functions=self._library.functions.values(),
-            producer_name="graphcert",
+            producer_name=PRODUCER,
         )
 
     def _batch(self, batch: int, seen: dict[str, list[str]]) -> None:

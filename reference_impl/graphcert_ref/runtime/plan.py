@@ -83,7 +83,7 @@ class _Describer:
         if not nodes:
             return self._call([peer for peer in peers if isinstance(peer, Site)], naming)
         node = nodes[0]
-        kind: StepKind = "view" if node.is_view else "fused" if node.body else "compute"
+        kind: StepKind = "view" if _moves_no_data(node) else "fused" if node.body else "compute"
         if node.graphs:
             kind = "loop" if isinstance(node.op, Loop) else "branch"
         body = zip(*(peer.body for peer in nodes), strict=True)
@@ -143,6 +143,14 @@ class _Describer:
         size = value.dtype.itemsize
         strides = None if layout.is_dense else [step * size for step in layout.strides]
         return interface.Place(self._buffer_names[buffer], layout.offset * size, strides)
+
+
+def _moves_no_data(node: Node) -> bool:
+    """A Pad around its operand counts, though it runs to fill its border."""
+    if node.is_view or len(node.inputs) != 1 or node.op.slot(node, 0) is None:
+        return node.is_view
+    operand, result = node.inputs[0].place, node.output.place
+    return operand is not None and result is not None and operand.buffer is result.buffer
 
 
 def _value(value: Value, place: interface.Place | None) -> interface.Value:

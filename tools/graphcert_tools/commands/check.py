@@ -13,6 +13,7 @@ from graphcert.judge.explain import explain
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import Outcome
 from graphcert.oracle.difference import is_judged
+from graphcert_tools.arguments import named_size
 from graphcert_tools.check.cases import base_case, variants, without_each_pass
 from graphcert_tools.check.feeds import complete_feeds, read_feeds
 from graphcert_tools.reduce.failure import Failure, cures
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--inputs", type=Path, metavar="FILE.npz", help="feeds; any that it lacks are made up")
     add(
         "--size",
-        type=_size,
+        type=named_size,
         action="append",
         default=[],
         metavar="NAME=N",
@@ -38,13 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--loss", metavar="OUTPUT", help="check one training step on this scalar output")
     add("--each-pass", action="store_true", help="also try with each of the backend's passes off")
     add_reduce_options(parser, "check", seconds=300)
-
-
-def _size(text: str) -> tuple[str, int]:
-    name, _, number = text.rpartition("=")
-    if not (name and number.isdecimal() and len(number) < 18):
-        raise argparse.ArgumentTypeError(f"takes NAME=N, as in batch=2, not {text!r}")
-    return name, int(number)
 
 
 def run(arguments: argparse.Namespace) -> int:
