@@ -4,6 +4,7 @@ pytest imports this module in every run in the environment. Other projects may h
 option of their own, and should pay nothing for ours.
 """
 
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def pytest_load_initial_conftests(early_config: "pytest.Config", args: list[str]
 
 def _take_fixtures_option(args: list[str], test_paths: list[str]) -> None:
     """pytest has a `--fixtures` flag of its own. With a folder after it, it is ours."""
-    for at, (option, folder) in enumerate(zip(args, args[1:], strict=False)):
+    for at, (option, folder) in enumerate(pairwise(args)):
         if option == "--fixtures" and not folder.startswith("-"):
             args[at : at + 2] = [f"--fixtures-dir={folder}"]
             test_paths[:] = [path for path in test_paths if path != folder]

@@ -79,8 +79,9 @@ class _Packer:
             return _Map([(key, self.value(item)) for key, item in value.items()])
         array = np.asarray(value)
         if array.dtype.kind in "OUS":
-            texts = [s.decode() if isinstance(s, bytes) else str(s) for s in array.flat]
-            return _Strings(list(array.shape), texts)
+            return _Strings(list(array.shape), [_text(item) for item in array.flat])
+        if array.dtype.byteorder == ">":
+            array = array.astype(array.dtype.newbyteorder())
         return _Tensor(_dtype_name(array.dtype), list(array.shape), self.add(array.tobytes()))
 
     def plain(self, obj: Any) -> Any:
@@ -90,6 +91,12 @@ class _Packer:
             data = obj.SerializeToString()
             return {"offset": self.add(data), "length": len(data)}
         return plain(obj)
+
+
+def _text(item: object) -> str:
+    if not isinstance(item, str | bytes):
+        raise TypeError(f"a {type(item).__name__} cannot be sent")
+    return item.decode() if isinstance(item, bytes) else str(item)
 
 
 def plain(obj: Any) -> Any:
