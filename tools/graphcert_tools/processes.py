@@ -36,7 +36,7 @@ def _one_thread() -> None:
 
 @contextmanager
 def process_pool(jobs: int) -> Iterator[ProcessPoolExecutor]:
-    """Spawned, since onnxruntime's threads do not survive a fork. An error drops the queued work."""
+    """Spawned, since onnxruntime's threads do not survive a fork. An error drops queued work."""
     pool = ProcessPoolExecutor(jobs, get_context("spawn"), initializer=_one_thread)
     try:
         yield pool

@@ -78,10 +78,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _summary(campaign: Campaign, backend: str, seconds: float) -> str:
     tally = campaign.tally
-    drawn = max(tally.drawn, 1)
+    drawn, rate = max(tally.drawn, 1), tally.judged / seconds
     lines = [
-        f"{backend}: {tally.judged:,} graphs judged in {seconds:.0f} s "
-        f"({tally.judged / seconds:.0f} a second): {tally.passed:,} passed, {tally.failed:,} failed",
+        f"{backend}: {tally.judged:,} graphs judged in {seconds:.0f} s ({rate:.0f} a second): "
+        f"{tally.passed:,} passed, {tally.failed:,} failed",
         f"{tally.drawn:,} drawn, of {tally.nodes / drawn:.1f} nodes on average; "
         f"{1 - tally.invalid / drawn:.2%} valid; {tally.unjudged.total():,} not judged",
         *(f"  {count:6,}  {reason}" for reason, count in tally.unjudged.most_common(5)),

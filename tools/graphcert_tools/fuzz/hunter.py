@@ -17,6 +17,7 @@ from graphcert.judge.verdict import CaseResult, Outcome, symptom_of
 from graphcert.models import all_nodes
 from graphcert_tools.fuzz.generate import Specimen, generate
 from graphcert_tools.fuzz.recipes import DEFAULT_NODES, Recipe, recipe_stream
+from graphcert_tools.fuzz.screen import judge_quickly
 from graphcert_tools.reduce import writeup
 from graphcert_tools.reduce.failure import Failure, Remedy, cures, with_answers
 from graphcert_tools.reduce.search import reduce
@@ -89,7 +90,7 @@ class Hunter:
         except BadInput:
             tally.invalid += 1
             return None
-        result = self._judge.judge(case)
+        result = judge_quickly(self._judge.engine, case)
         if not result.faults and result.outcome_of("values") is Outcome.PASS:
             tally.passed += 1
         elif not result.faults:

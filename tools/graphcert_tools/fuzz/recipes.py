@@ -60,7 +60,7 @@ def _recipes_for(backend: Description, nodes: int) -> st.SearchStrategy[Recipe]:
 def recipe_stream(
     backend: Description, seed: int, nodes: int = DEFAULT_NODES, start: int = 0
 ) -> Iterator[Recipe]:
-    """Endless. A recipe depends only on the backend's description, `seed`, `nodes` and its index."""
+    """Endless. A recipe depends only on its index, `seed`, `nodes` and the declarations."""
     set_hypothesis_home_dir(cache_dir("hypothesis"))  # else it writes to the working folder
     strategy = _recipes_for(backend, nodes)
     for batch in count(start // _DRAWN_AT_ONCE):

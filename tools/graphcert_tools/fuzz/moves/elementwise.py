@@ -168,12 +168,13 @@ def to_whole(d: Draft, x: Term) -> None:
     d.add(d.choose(["Floor", "Ceil", "Round", "Sign"]), x, bound=x.bound + 1, exact=True)
 
 
-@move(since=12)
+@move()
 def where(d: Draft, x: Term) -> None:
     other = d.partner(x, d.choose([x.shape, x.shape[-1:], ()]))
     if x.exact and not d.training:
         against = other if other.exact and d.chance(0.5) else d.scalar(x, d.choose([0, 1]))
-        mask = d.emit(d.choose(["Greater", "Less", "GreaterOrEqual", "Equal"]), x, against)
+        tests = ["Greater", "Less", "Equal"] + ["GreaterOrEqual"] * (d.graph.opset >= 16)
+        mask = d.emit(d.choose(tests), x, against)
     else:
         mask = d.constant(d.root.array(d.root.shared.fresh("mask"), bool, x.shape))
     for _ in range(d.choose([0, 0, 1, 2])):
