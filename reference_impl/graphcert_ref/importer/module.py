@@ -121,7 +121,8 @@ class Importer:
         may decide a shape, unless its gradient is wanted."""
         results = folded
         hint = importer.request.hints.get(proto.name)
-        if not anchored.isdisjoint(folded) or (hint is not None and hint.keep):
+        is_observed = not anchored.isdisjoint(folded) or (hint is not None and hint.keep)
+        if is_observed and all(value.kind == "constant" for value in folded.values()):
             growth, importer.growth = importer.growth, -math.inf
             results = importer.node(proto, scope)
             importer.growth = growth

@@ -247,7 +247,9 @@ def _run_deferred(
     present = iter(stored)
     inputs = [graph.stored(name, next(present)) if name else None for name in proto.input]
     results = importer.apply(proto, Scope(graph, opsets), inputs, Node(_NO_OP))
-    contents = [x and x.data for name, x in zip(proto.output, results, strict=False) if name]
+    contents = [
+        x.data if x else None for name, x in zip(proto.output, results, strict=False) if name
+    ]
     if any(content is None for content in contents):
         return borrowed(operands)
     return [take(content) for content in contents if content is not None]

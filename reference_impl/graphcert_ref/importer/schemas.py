@@ -8,7 +8,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
-from graphcert.interface import BadInput
+from graphcert.interface import BadInput, Unsupported
 from graphcert.interface.errors import unknown_name
 from graphcert_ref.importer.model import attribute_value, to_dtype
 from graphcert_ref.ir import Type, Value
@@ -31,7 +31,7 @@ class Schema:
         }
         self.default_values = {name: attribute_value(a) for name, a in self.defaults.items()}
         self._required = [name for name, attribute in attributes.items() if attribute.required]
-        self._attribute_types = {name: int(a.type) for name, a in attributes.items()}
+        self._attribute_types = {name: a.type.value for name, a in attributes.items()}
         self._counts = range(schema.min_input, schema.max_input + 1)
         self._formals = [(p.type_str if p.is_homogeneous else "") for p in schema.inputs]
 
@@ -42,6 +42,10 @@ class Schema:
         for name in self._required:
             if name not in given:
                 raise ValueError(f"attribute {name!r} is missing")
+        if "broadcast" in given and "axis" in given:
+            raise Unsupported(
+                f"{node.op_type} broadcasts along an axis, as only opsets before 7 do"
+            )
         for name, kind in given.items():
             if self._attribute_types.get(name, kind) != kind:
                 raise ValueError(f"attribute {name!r} has the wrong type")

@@ -21,7 +21,7 @@ def _declared(value: Value) -> str:
 
 def _line(node: Node) -> str:
     operands = [*map(repr, node.inputs), *(f"{k}={v!r}" for k, v in node.op.attributes().items())]
-    facts = [node.role] if node.role != "forward" else []
+    facts: list[str] = [node.role] if node.role != "forward" else []
     facts += [
         f"{k}={v}" for k in ("mark", "device", "stage") if (v := getattr(node, k)) is not None
     ]

@@ -46,6 +46,8 @@ class _Describer:
         for callee, sites in self._sites.items():
             self._callee(callee, sites)
         anchors = {a: v.name for a, v in zip(module.anchors, module.main.outputs, strict=False)}
+        if module.loss_scale is None:  # autodiff has not run
+            anchors = {a: name for a, name in anchors.items() if not module.is_gradient(a)}
         peak = module.main.peak_bytes
         return interface.Plan(self._graphs, self._values, self._buffers, anchors, peak)
 

@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
     is_reference = choice.spec == DEFAULT_BACKEND and not choice.options
     if (arguments.export or arguments.text) and not is_reference:
         raise BadInput("--export and --text need the reference backend, with no options")
-    for path, mark in ((arguments.html, PAGE_MARK), (arguments.export, PRODUCER)):
+    for path, mark in ((arguments.html, PAGE_MARK), (arguments.export, PRODUCER.encode())):
         if path:
             refuse_foreign(path, mark)
     model, request = read_model(arguments.model), _request(arguments)
