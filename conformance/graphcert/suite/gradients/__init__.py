@@ -1,0 +1,1 @@
+"""Gradients of each differentiable operator, and of the graphs that trip up autodiff."""

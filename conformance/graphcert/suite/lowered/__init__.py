@@ -1,0 +1,1 @@
+"""Training steps written out as plain ONNX graphs, for backends that only do inference."""

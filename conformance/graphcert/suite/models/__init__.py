@@ -1,0 +1,1 @@
+"""Small whole networks, under combinations of all the switches."""

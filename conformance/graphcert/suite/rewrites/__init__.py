@@ -1,0 +1,1 @@
+"""Fusions and simplifications: each true pattern, and its near misses."""

@@ -1,0 +1,1 @@
+"""The table of patterns, by the operators that they start from."""

@@ -1,0 +1,115 @@
+"""Regenerates the data files of the built-in suite: `python -m graphcert_tools.suite_data WHAT`."""
+
+import argparse
+import gzip
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tomlkit
+
+import graphcert_ref
+from graphcert import oracle
+from graphcert.cases.case import Case
+from graphcert.cases.registry import entries, matcher
+from graphcert.interface import Unsupported
+from graphcert.interface.files import write_atomically
+from graphcert.suite.lowered.sources import SOURCES
+from graphcert.suite.lowered.stored import NEW, step_file
+from graphcert.suite.rewrites import table
+from graphcert.suite.rewrites.edits import EDITS
+
+MOST_NODES = 160
+"""In one derived case. A pattern with more sites than fit gets an even sample of them."""
+_INVALID = (
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    onnx.defs.SchemaError,
+    ValueError,
+)
+
+
+def _answer(
+    pattern: table.Pattern, variant: str, sites: Sequence[int] = ()
+) -> tuple[Case, list[Any]] | None:
+    """None unless the model is valid, and the oracle is sure of a finite answer for it."""
+    try:
+        case = table.derived_case(pattern, variant, sites)
+        onnx.checker.check_model(case.model, full_check=True)
+        result = oracle.answers(case, cache=False)
+    except (*_INVALID, Unsupported):
+        return None
+    expected = [each for answer in result.answers for each in answer.anchors.values()]
+    numbers = [part for each in expected for part in (each.value, each.tolerance)]
+    if result.disputed or not all(np.isfinite(part).all() for part in numbers):
+        return None
+    return case, [each.value for each in expected]
+
+
+def _same(one: list[Any], other: list[Any]) -> bool:
+    return len(one) == len(other) and all(map(np.array_equal, one, other))
+
+
+def _sites(pattern: table.Pattern, edit: str) -> list[int]:
+    count = table.count_sites(pattern, edit)
+    unedited = count and _answer(pattern, edit, [count])
+    if not unedited:
+        return []
+    sites, answers = [], [unedited[1]]
+    for site in range(count):
+        found = _answer(pattern, edit, [site])
+        # An attribute that changes nothing tests nothing. The other edits matter regardless.
+        if found and not (edit == "attribute" and any(_same(found[1], seen) for seen in answers)):
+            sites.append(site)
+            answers.append(found[1])
+    room = MOST_NODES // len(unedited[0].model.graph.node)
+    if len(sites) > room:
+        sites = [sites[at * len(sites) // room] for at in range(room)]
+    return sites if sites and _answer(pattern, edit, sites) else []
+
+
+def derive(pattern: table.Pattern) -> dict[str, list[int]]:
+    """The variants that are worth a case, each with the sites that it edits."""
+    edits = {edit: sites for edit in EDITS if (sites := _sites(pattern, edit))}
+    settings = (name for name in table.settings_for(pattern) if _answer(pattern, name))
+    return edits | {name: [] for name in settings}
+
+
+def write_near_misses(globs: Sequence[str]) -> None:
+    entries(["rewrites"])  # imports the patterns
+    wanted, known = matcher(globs), table.derived()
+    document = tomlkit.document()
+    document.add(tomlkit.comment("Written by: python -m graphcert_tools.suite_data near-misses"))
+    for name, pattern in sorted(table.PATTERNS.items()):
+        row = tomlkit.inline_table()
+        row.update(derive(pattern) if wanted(name) or name not in known else known[name])
+        document.add(name, row)
+    write_atomically(Path(str(table.DERIVED)), tomlkit.dumps(document).encode())
+
+
+def write_lowered(globs: Sequence[str]) -> None:
+    for name in filter(matcher(globs), SOURCES):
+        source = SOURCES[name]()
+        model = graphcert_ref.compile(source.model, source.request).export()
+        weights = {NEW + tensor.name for tensor in source.model.graph.initializer}
+        for output in list(model.graph.output):  # the oracle states no optimizer state
+            if output.name.startswith(NEW) and output.name not in weights:
+                model.graph.output.remove(output)
+        onnx.checker.check_model(model, full_check=True)
+        data = gzip.compress(model.SerializeToString(deterministic=True), mtime=0)
+        write_atomically(Path(str(step_file(name))), data)
+
+
+def main() -> None:
+    writers = {"near-misses": write_near_misses, "lowered": write_lowered}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=writers)
+    parser.add_argument("globs", nargs="*", default=["*"], help="only these patterns or steps")
+    arguments = parser.parse_args()
+    writers[arguments.what](arguments.globs)
+
+
+if __name__ == "__main__":
+    main()
