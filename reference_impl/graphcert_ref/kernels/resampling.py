@@ -100,24 +100,23 @@ def source_positions(
 ) -> Array:
     """Where each output of Resize lies in the input, by `coordinate_transformation_mode`."""
     steps = np.arange(outputs, dtype=np.float64)
-    exact = scale * inputs
     centred = (steps + 0.5) / scale - 0.5
     match mode:
         case "half_pixel":
             return centred
         case "half_pixel_symmetric":
-            return centred + inputs / 2 * (1 - outputs / exact)
+            return centred + inputs / 2 * (1 - outputs / (scale * inputs))
         case "pytorch_half_pixel":
             return centred if outputs > 1 else np.zeros(outputs)
         case "align_corners":
-            return steps * (inputs - 1) / (exact - 1) if outputs > 1 else np.zeros(outputs)
+            return steps * (inputs - 1) / (outputs - 1) if outputs > 1 else np.zeros(outputs)
         case "asymmetric":
             return steps / scale
         case "tf_half_pixel_for_nn":
             return (steps + 0.5) / scale
         case "tf_crop_and_resize":
             start, end = crop
-            fraction = steps / (exact - 1) if outputs > 1 else np.full(outputs, 0.5)
+            fraction = steps / (outputs - 1) if outputs > 1 else np.full(outputs, 0.5)
             return (start + fraction * (end - start)) * (inputs - 1)
     raise unknown_name("coordinate_transformation_mode", mode, ())
 

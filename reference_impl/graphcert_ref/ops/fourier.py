@@ -34,7 +34,7 @@ class Fourier(Op, frozen=True):
 
     def run(self, x: Array, *, out: Array) -> None:
         for block in blocks(x.shape, whole=(1, 2)):
-            rows = np.ascontiguousarray(x[block], np.float64).view(np.complex128)
+            rows = np.ascontiguousarray(x[block]).view(np.result_type(x, 1j))
             result = (
                 np.fft.ifft(rows, axis=1, norm="forward")
                 if self.backward
@@ -61,13 +61,14 @@ def _transform(x: Tensor, length: int, backward: bool, onesided: bool) -> Tensor
         raise ValueError(f"there is no transform of length {length} for {list(x.shape)}")
     rows, half = x.reshape((prod(stack), given, parts)), length // 2 + 1
     rows = pad(rows, (0, 0, 0), (0, length - given, 2 - parts))
-    if backward:
-        shares = np.ones(length)
-        if onesided:
-            # Each missing frequency is the conjugate of one that is there, and doubles its real part.
-            shares[1 : (length + 1) // 2], shares[half:] = 2, 0
-        rows *= g.constant(shares[:, None] / length, x.dtype)
+    if backward and onesided:
+        # Each missing frequency is the conjugate of one that is there, and doubles its real part.
+        shares = np.ones((length, 1))
+        shares[1 : (length + 1) // 2], shares[half:] = 2, 0
+        rows *= g.constant(shares, x.dtype)
     rows = g(Fourier(backward), rows)
+    if backward:
+        rows /= length
     if onesided:
         rows = narrow(rows, 2, 0, 1) if backward else narrow(rows, 1, 0, half)
     return rows.reshape((*stack, *rows.shape[1:]))

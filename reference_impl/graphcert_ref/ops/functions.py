@@ -1,11 +1,14 @@
 """Mathematical functions of one operand."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from graphcert.interface import Array
 from graphcert_ref.kernels import primitives
-from graphcert_ref.ops.definition import Results, Trait
+from graphcert_ref.ops.definition import Kernel, Results, Trait
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.kinds import Elementwise
 from graphcert_ref.ops.registry import op
@@ -52,6 +55,10 @@ class Derivative(Elementwise, frozen=True):
 @op("Neg")
 class Neg(Elementwise, frozen=True):
     ufunc = np.negative
+
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array], scratch: Array) -> Kernel:
+        # In numpy 2.4, `negative` gives wrong values for some pairs of strides.
+        return functools.partial(np.multiply, inputs[0], -1, out=outputs[0], casting="unsafe")
 
     def vjp(self, g: Emitter, dy: Tensor, y: Tensor, x: Tensor) -> Results:
         return -dy

@@ -65,13 +65,22 @@ class Concat(Op, frozen=True):
         return len(node.inputs) == 1
 
 
-@op()
-class Parts(Op, frozen=True):
-    """A Split that stays whole, so that its gradient is one Concat however many parts it has."""
-
+@op("Split")
+class Split(Op, frozen=True):
     axis: int
     sizes: tuple[int, ...]
-    shown_as = "Split"
+
+    @classmethod
+    def load(cls, g: Emitter, source: Source) -> Results:
+        x, count = source[0], len(source.outputs)
+        axis = axis_of(source.attributes["axis"], x.ndim)
+        length = x.shape[axis]
+        most = -(-length // count)
+        even = tuple(min(most, max(length - most * i, 0)) for i in range(count))
+        return g.emit(cls(axis, source.ints(1, "split") or even), x)
+
+    def expand(self, g: Emitter, x: Tensor) -> Results:
+        return [narrow(x, self.axis, start, stop) for start, stop in _bounds(self.sizes)]
 
     def infer(self, x: Value) -> list[Type]:
         if sum(self.sizes) != x.shape[self.axis] or min(self.sizes) < 0:
@@ -89,23 +98,6 @@ class Parts(Op, frozen=True):
 
     def export(self, w: Writer, node: Node, *inputs: str) -> Sequence[str]:
         return w.nodes("Split", len(self.sizes), *inputs, w.constant(self.sizes), axis=self.axis)
-
-
-@op("Split")
-class Split(Parts, frozen=True):
-    pattern = "SplitOp"
-
-    @classmethod
-    def load(cls, g: Emitter, source: Source) -> Results:
-        x, count = source[0], len(source.outputs)
-        axis = axis_of(source.attributes["axis"], x.ndim)
-        length = x.shape[axis]
-        most = -(-length // count)
-        even = tuple(min(most, max(length - most * i, 0)) for i in range(count))
-        return g.emit(cls(axis, source.ints(1, "split") or even), x)
-
-    def expand(self, g: Emitter, x: Tensor) -> Results:
-        return [narrow(x, self.axis, start, stop) for start, stop in _bounds(self.sizes)]
 
 
 @op("Pad")

@@ -15,7 +15,7 @@ from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.indexing import gather_elements
 from graphcert_ref.ops.kinds import Elementwise, Formula, Rows, along, cast, one_of, resized
 from graphcert_ref.ops.registry import CUSTOM_DOMAIN, loads, op
-from graphcert_ref.ops.softmax import LogSoftmax, Softmax, shifted
+from graphcert_ref.ops.softmax import LogSoftmax, Softmax, log_total, shifted
 from graphcert_ref.ops.source import Source
 
 _REDUCTIONS = {name: name for name in ("mean", "sum", "none")}
@@ -77,6 +77,19 @@ class Labels(Op, frozen=True):
 
 
 @op()
+class Likelihood(Op, frozen=True):
+    """Minus the score of each row's label. It starts as one op so that a pattern can find it."""
+
+    pattern = "LikelihoodOp"
+
+    def infer(self, scores: Value, labels: Value) -> Type:
+        return Type(scores.dtype, labels.shape)
+
+    def expand(self, g: Emitter, scores: Tensor, labels: Tensor) -> Results:
+        return -gather_elements(scores, labels, 1)
+
+
+@op()
 class CrossEntropy(Rows, frozen=True):
     """`scores, labels, class numbers -> loss of each row`. Unlike LogSoftmax and a Gather, it and
     its gradient need no second tensor as large as the scores."""
@@ -87,7 +100,7 @@ class CrossEntropy(Rows, frozen=True):
     def formula(self, m: Any, scores: Any, labels: Any, classes: Any) -> Any:
         scores = shifted(m, scores, self.axes)
         picked = m.ReduceSum(m.Where(m.Equal(classes, labels), scores, 0), axes=self.axes)
-        return m.Log(m.ReduceSum(m.Exp(scores), axes=self.axes)) - picked
+        return log_total(m, scores, self.axes) - picked
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         return [g(CrossEntropyGrad(self.axes), at.grad, *at.inputs)]
@@ -119,7 +132,7 @@ def load_likelihood(g: Emitter, source: Source) -> Results:
             CrossEntropy((1,)), scores, column, g.constant(along(np.arange(count), 1, scores.ndim))
         )
     else:
-        losses = -gather_elements(scores, column, 1)
+        losses = g(Likelihood(), scores, column)
     losses = cast(losses, dtype).reshape(labels.shape)
     shares = g.full(labels.shape, 1, dtype)
     if weights:

@@ -286,3 +286,13 @@ def load_lp_normalization(g: Emitter, source: Source) -> Results:
     total = ReduceSum((axis_of(source.attributes["axis"], x.ndim),))
     length = COMPOSITES[f"ReduceL{order}"](g, x, total)
     return cast(x / g.Where(g.Equal(length, 0), 1, length), source[0].dtype)
+
+
+@loads("MeanVarianceNormalization")
+def load_mean_variance_normalization(g: Emitter, source: Source) -> Results:
+    """ONNX's function body suits only float32, and takes a variance that cancels."""
+    x, given = cast(source[0], wide(source[0].dtype)), source.attributes
+    axes = tuple(sorted({axis_of(axis, x.ndim) for axis in given["axes"] or range(x.ndim)}))
+    centred = x - g.ReduceMean(x, axes=axes)
+    deviation = g.Length(g.ReduceMean(centred * centred, axes=axes))
+    return cast(centred / (deviation + given.get("epsilon", 1e-9)), source[0].dtype)

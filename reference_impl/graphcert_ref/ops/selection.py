@@ -89,18 +89,12 @@ def load_one_hot(g: Emitter, source: Source) -> Results:
     return g.Where(hot, narrow(values, 0, 1, 2), narrow(values, 0, 0, 1))
 
 
-def reverse_sequences(x: Tensor, lengths: Tensor, time_axis: int) -> Tensor:
-    """Reverse the start of each sequence. Time and the batch are the first two axes."""
-    g = x.g
-    times = g.constant(along(np.arange(x.shape[time_axis]), time_axis, x.ndim))
-    lengths = cast(lengths, _INT64).reshape((lengths.size, *[1] * (x.ndim - 2 + time_axis)))
-    sources = g.Where(times < lengths, lengths - 1 - times, times)
-    return gather_elements(x, expand_to(sources, x.shape), time_axis)
-
-
 @loads("ReverseSequence")
 def load_reverse_sequence(g: Emitter, source: Source) -> Results:
-    time_axis = source.attributes["time_axis"]
+    x, time_axis = source[0], source.attributes["time_axis"]
     if {time_axis, source.attributes["batch_axis"]} != {0, 1}:
         raise ValueError("time_axis and batch_axis must be 0 and 1, in either order")
-    return reverse_sequences(source[0], source[1], time_axis)
+    times = g.constant(along(np.arange(x.shape[time_axis]), time_axis, x.ndim))
+    lengths = source[1].reshape((x.shape[1 - time_axis], *[1] * (x.ndim - 2 + time_axis)))
+    sources = g.Where(times < lengths, lengths - 1 - times, times)
+    return gather_elements(x, expand_to(sources, x.shape), time_axis)

@@ -20,6 +20,14 @@ def shifted(m: Any, x: Any, axes: tuple[int, ...]) -> Any:
     return x - m.ReduceMax(x, axes=axes)
 
 
+def log_total(m: Any, x: Any, axes: tuple[int, ...]) -> Any:
+    """`log(sum(exp(x)))` for a `shifted` x. The ones are summed apart, or they would swallow the
+    small terms, which are all that there is to the loss of a confident model."""
+    terms = m.Exp(x)
+    ones = m.Floor(terms)
+    return m.Log1p(m.ReduceSum(terms - ones, axes=axes) + (m.ReduceSum(ones, axes=axes) - 1))
+
+
 def _softmax_axes(source: Source) -> tuple[int, ...]:
     """Before opset 13, a row is everything from `axis` on."""
     rank = source[0].ndim
@@ -62,7 +70,7 @@ class SoftmaxGrad(_SameType, frozen=True):
 class LogSoftmax(Softmax, frozen=True):
     def formula(self, m: Any, x: Any) -> Any:
         x = shifted(m, x, self.axes)
-        return x - m.Log(m.ReduceSum(m.Exp(x), axes=self.axes))
+        return x - log_total(m, x, self.axes)
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         return [g(LogSoftmaxGrad(self.axes), at.grad, at.outputs[0])]
