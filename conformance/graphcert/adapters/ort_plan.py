@@ -42,6 +42,7 @@ class _Measured(msgspec.Struct):
 
 class _Event(msgspec.Struct):
     name: str
+    ts: int
     args: _Measured
 
 
@@ -71,7 +72,7 @@ def profiled_plan(
     finally:
         for path in folder.iterdir():
             path.unlink()
-    ran = {e.name.removesuffix(_EVENT): e.args for e in events if e.name.endswith(_EVENT)}
+    ran = _outermost(events)
     for node in (node for node in optimized.node if not node.name):
         # It inlines a standard function without names, and reports those nodes by op and index.
         alike = [name for name in ran if re.fullmatch(rf"{node.op_type}_\d+", name)]
@@ -85,6 +86,16 @@ def profiled_plan(
     outputs = [output.name for output in optimized.output]
     graph = Graph("main", steps, [name for name in feeds if name in memory.values], outputs)
     return Plan([graph], memory.values, memory.buffers, {name: name for name in outputs})
+
+
+def _outermost(events: list[_Event]) -> dict[str, _Measured]:
+    """Events are listed as they end, so a body's come just before their branch's or loop's."""
+    outer: list[_Event] = []
+    for event in (event for event in events if event.name.endswith(_EVENT)):
+        while outer and outer[-1].ts >= event.ts:
+            outer.pop()
+        outer.append(event)
+    return {event.name.removesuffix(_EVENT): event.args for event in outer}
 
 
 def _with_names(model: ModelProto) -> ModelProto:
