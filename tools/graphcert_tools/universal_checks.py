@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from graphcert.cases.case import Case
 from graphcert.checks.base import Check
-from graphcert.checks.calls import CallersAreAlike, Graphs
+from graphcert.checks.calls import Graphs
 from graphcert.checks.inplace import InPlace
 from graphcert.checks.order import InOrder, UpdatesFollowReads
 from graphcert.checks.placement import CrossesDevicesByCopies
@@ -42,9 +42,8 @@ def _implied(case: Case) -> Iterator[Check]:
         yield InPlace("INP-6", nodes=elementwise, exactly=0, needs=(Capability.INPLACE,))
     if barred := tuple(name for name in elementwise if hints[name].inplace_priority == 0):
         yield InPlace("INP-10", nodes=barred, exactly=0, needs=(Capability.INPLACE_PRIORITY,))
-    if request.outline is not False:
-        yield CallersAreAlike("OUT-7")
-    elif not case.model.functions and not any(map(bodies, case.model.graph.node)):
+    flat = not case.model.functions and not any(map(bodies, case.model.graph.node))
+    if request.outline is False and flat:
         yield Graphs("OUT-5", exactly=1, needs=(Capability.OUTLINE,))
     for pair in request.ordering or ():
         yield InOrder("SCH-3", (pair.before, pair.after), needs=(Capability.ORDERING,))

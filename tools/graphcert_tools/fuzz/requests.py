@@ -40,7 +40,9 @@ def draw_optimizer(rng: Random, weights: Sequence[str]) -> Optimizer:
 def draw_batching(g: CaseBuilder, rng: Random, backend: Description) -> None:
     can = backend.capabilities
     if Capability.ACCUMULATION in can and g.request.optimizer and rng.random() < 0.25:
-        g.ask(accumulation=rng.choice([2, 3]), accumulation_reduction=rng.choice(["sum", "mean"]))
+        g.ask(
+            accumulation=rng.choice([2, 3, 3]), accumulation_reduction=rng.choice(["sum", "mean"])
+        )
     if Capability.BATCHES in can and rng.random() < 0.1:
         g.ask(batches_per_step=2)
     if Capability.BATCHES in can and g.request.leading_shape and g.request.loss:
@@ -71,7 +73,8 @@ def _draw_layout(g: CaseBuilder, rng: Random, backend: Description, nodes: Seque
         g.ask(ordering=(Ordering(before=nodes[first], after=nodes[second]),))
     if Capability.DEVICES not in can:
         return
-    pipelined = Capability.PIPELINE in can and g.request.accumulation > 1 and rng.random() < 0.5
+    full = g.request.accumulation >= 3  # two forward stages, and one more on the way back
+    pipelined = Capability.PIPELINE in can and full and rng.random() < 0.6
     if pipelined or rng.random() < 0.08:
         boundary = rng.randrange(1, len(nodes))
         for index, node in enumerate(nodes):

@@ -99,15 +99,16 @@ def find_cure(judge: Judge, case: Case, failure: Failure, deadline: float) -> li
     ]
     remedies += [Remedy(f, plain) for f, plain in _OPTIONAL_FIELDS.items() if getattr(request, f)]
     off = request.disabled_passes or ()
-    remedies += [Remedy("disabled_passes", name) for name in backend.passes if name not in off]
+    # Earlier remedies are preferred. Where one pass prepares the ground for another, the later
+    # pass is more often at fault.
+    remedies += [Remedy("disabled_passes", p) for p in reversed(backend.passes) if p not in off]
 
     def enough(chosen: Sequence[Remedy]) -> bool:
         return bool(chosen) and time.monotonic() < deadline and cures(judge, case, failure, chosen)
 
     if not enough(remedies):
         return []
-    # Where one pass prepares the ground for another, the later one is more often at fault.
-    found = fewest(remedies[::-1], enough)[::-1]
+    found = fewest(remedies, enough)
     return found if time.monotonic() < deadline else []
 
 

@@ -29,7 +29,7 @@ from graphcert_tools.reduce.failure import (
     without_answers,
 )
 from graphcert_tools.reduce.graph_edits import Attempts
-from graphcert_tools.reduce.surgery import Cutter, live_nodes
+from graphcert_tools.reduce.surgery import Cutter, live_nodes, loops_agree
 from graphcert_tools.universal_checks import universal_checks
 
 _CONTEXT_NODES = 64
@@ -129,7 +129,7 @@ class _Search:
             check_model(case.model)
         except BadInput:
             return False
-        if (answered := with_answers(case, self._judge)) is None:
+        if not loops_agree(case.model) or (answered := with_answers(case, self._judge)) is None:
             return False
         result = self._judge.judge(answered)
         if not self._failure.is_in(result):

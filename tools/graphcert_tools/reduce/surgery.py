@@ -8,12 +8,20 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+    shape_inference,
+)
 
 from graphcert.cases.case import Case, Run
-from graphcert.cases.graph_builder import tensor_type
+from graphcert.cases.graph_builder import Ref, tensor_type
 from graphcert.interface import Array, Optimizer, Request
-from graphcert.interface.models import graphs_of, names_read
+from graphcert.interface.models import bodies, graphs_of, names_read
 from graphcert.interface.request import GRADIENT_PREFIX
 from graphcert.models import all_nodes
 from graphcert_tools.inner_values import inner_values
@@ -140,6 +148,23 @@ def forget_result_sizes(model: ModelProto) -> None:
     for value in model.graph.output:
         for dim in dims_of(value):
             dim.Clear()
+
+
+def loops_agree(model: ModelProto) -> bool:
+    """Whether carried values have the sizes that bodies declare. ONNX's checker does not look."""
+    if all(node.op_type != "Loop" for node in all_nodes(model)):
+        return True
+    inferred = shape_inference.infer_shapes(model, data_prop=True)
+    shapes = {v.name: Ref(v.name, v.type).shape for v in declared_values(inferred)}
+    shapes |= {t.name: tuple(t.dims) for t in stored_tensors(model)}
+    pairs = [
+        (shapes.get(operand, ()), Ref(parameter.name, parameter.type).shape)
+        for node in all_nodes(model)
+        if node.op_type == "Loop"
+        for operand, parameter in zip(node.input[2:], bodies(node)[0].input[2:], strict=False)
+    ]
+    sizes = [pair for given, declared in pairs for pair in zip(given, declared, strict=False)]
+    return all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
 
 
 def mended(case: Case) -> Case:
