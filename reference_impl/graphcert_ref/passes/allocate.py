@@ -28,31 +28,31 @@ def _allocate(graph: Graph) -> None:
     places = places_of(graph)
     for value, place in places.items():
         value.place = place
-    end = max(len(graph.nodes) - 1, 0)
+    # The inputs are filled at time 0, and the nodes run from time 1.
+    end = max(len(graph.nodes), 1)
     blocks = {
         buffer: Block(
             buffer.size,
-            0 if use.from_start else use.steps[0],
-            end if use.to_end else max(use.steps, default=0),
+            0 if use.from_start else use.steps[0] + 1,
+            end if use.to_end else max(use.steps, default=-1) + 1,
             _alignment(buffer.size),
         )
         for buffer, use in arena_uses(graph, places).items()
     }
-    for step, node in enumerate(graph.nodes):
+    live = [block for block in blocks.values() if block.last]
+    for time, node in enumerate(graph.nodes, 1):
         if not node.is_view and (size := node.op.scratch_bytes(node)):
             node.scratch = Buffer(size)
-            blocks[node.scratch] = Block(size, step, step, ALIGNMENT)
+            blocks[node.scratch] = Block(size, time, time, ALIGNMENT)
+            # The gaps in a subgraph's arena are not live.
+            used = max((inner.peak_bytes or 0 for inner in node.graphs), default=size)
+            live.append(Block(used, time, time))
     arena = allocate(list(blocks.values()))
     for buffer, offset in zip(blocks, arena.offsets, strict=True):
         buffer.offset = offset
     stored = {buffer for buffer, _ in places.values() if buffer.storage is not None}
     graph.arena_bytes = arena.size
-    for step, node in enumerate(graph.nodes):
-        if node.graphs and node.scratch:  # the gaps in their arenas are not live
-            inner = max(inner.peak_bytes or 0 for inner in node.graphs)
-            blocks[node.scratch] = Block(inner, step, step)
-    graph.peak_bytes = peak_bytes(list(blocks.values()))
-    graph.peak_bytes += sum(buffer.size for buffer in stored if not buffer.persistent)
+    graph.peak_bytes = peak_bytes(live) + sum(b.size for b in stored if not b.persistent)
 
 
 def _alignment(size: int) -> int:
