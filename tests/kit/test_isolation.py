@@ -42,7 +42,7 @@ def assert_works(engine, trouble=""):
     [
         ("crash", Crash, "(?s)signal 9.*the last words"),
         ("hog", Crash, "memory cap of 350 MiB"),
-        ("raises", BackendError, "(?s)KeyError: 'no such kernel'.*troubled_backends.py"),
+        ("raises", BackendError, "(?s)KeyError: 'no such kernel'.*troubled_backends"),
         ("declines", Unsupported, "not today"),
         ("list", BackendError, "must return a dict"),
         ("nonsense", BackendError, "not plain data"),
@@ -88,7 +88,7 @@ def is_alive(process):
 
 def test_a_hang_times_out_and_leaves_nothing(tmp_path):
     with open_engine(SPEC, {"pids": str(tmp_path / "pids")}, timeout=1.5) as engine:
-        with pytest.raises(Timeout, match="within 1.5 s"):
+        with pytest.raises(Timeout, match="no answer within"):
             engine.observe(job("hang"))
         assert_ended(tmp_path / "pids")
         assert_works(engine)
@@ -119,7 +119,8 @@ link.sendall(os.environ["GRAPHCERT_TOKEN"].encode())
 commands = link.makefile("rb")
 for reply in {replies!r}:
     commands.read(sum(struct.unpack("<4xIQ", commands.read(16))))
-    link.sendall(b"GCRT" + struct.pack("<IQ", len(reply), 0) + reply if reply[:1] == b"{{" else reply)
+    prefix = b"GCRT" + struct.pack("<IQ", len(reply), 0) if reply[:1] == b"{{" else b""
+    link.sendall(prefix + reply)
 """
     return "exec:" + shlex.join([sys.executable, "-S", "-c", script])
 

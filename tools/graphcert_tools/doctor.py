@@ -124,21 +124,21 @@ def _feeds_and_results(engine: Engine) -> None:
         g.run(dict(zip(inputs, np.arange(start, start + 18).reshape(3, 2, 3), strict=True)))
     case = g.case("wiring")
     seen = _observe(engine, case)
-    for run, result in zip(case.runs, seen.runs, strict=True):
-        _require_names(sources, result.anchors)
-        for name, source in sources.items():
-            _require_same(name, result.anchors[name], source, run.feeds, case.runs[0].feeds)
     _require(not seen.changed_feeds, f"it wrote to the feeds {seen.changed_feeds}; copy them first")
     _require(
         not seen.changed_results,
         f"the results {seen.changed_results} changed after `run` returned; return copies",
     )
+    for run, result in zip(case.runs, seen.runs, strict=True):
+        _require_names(list(sources), result.anchors)
+        for name, source in sources.items():
+            _require_same(name, result.anchors[name], source, run.feeds, case.runs[0].feeds)
 
 
-def _require_names(wanted: Mapping[str, Any] | list[str], seen: Mapping[str, Any]) -> None:
+def _require_names(wanted: list[str], seen: Mapping[str, Any]) -> None:
     _require(
         seen.keys() >= set(wanted),
-        f"`run` returned the names {list(seen)}, but the anchors are {list(wanted)}",
+        f"`run` returned the names {list(seen)}, but the anchors are {wanted}",
     )
 
 
@@ -154,7 +154,7 @@ def _require_same(
     for other, array in feeds.items():
         mixed_up = f"{name} holds the feed {other!r}, not {source!r}; match them by name, not order"
         _require(not np.array_equal(value, array), mixed_up)
-    stale = f"{name} holds the first run's feed in the second run; bind the feeds on every run"
+    stale = f"{name} holds the first run's feed in the second run; bind feeds on every run"
     _require(not np.array_equal(value, first_feeds[source]), stale)
     shuffled = f"{name} has the right numbers in the wrong order; arrays are row-major"
     _require(sorted(value.flat) != sorted(fed.flat), shuffled)

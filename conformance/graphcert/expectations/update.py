@@ -54,7 +54,10 @@ def updated(text: str, cases: Mapping[str, Judged], all_ids: Collection[str]) ->
         _rewrite(table, entry.globs, kept)
 
     if isinstance(inline := document.get("expect"), Array):
-        inline[:] = [table for table in tables if _EMPTIED not in table] + added
+        for at in reversed(range(len(inline))):
+            if _EMPTIED in inline[at]:
+                del inline[at]
+        inline.extend(added)
         added = []
     text = _EMPTIED_LINES.sub(r"\1", tomlkit.dumps(document)).rstrip("\n") + "\n"
     return text + "".join("\n" + tomlkit.dumps({"expect": [table]}) for table in added)
