@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.utils import checkpoint
 
 from graphcert.adapters.translation.framework import Framework, Tensor, Tensors, Window
-from graphcert.interface import Array
+from graphcert.interface import Array, Unsupported
 
 
 def dtype_name(x: Tensor) -> str:
@@ -46,6 +46,8 @@ class Torch(Framework):
         return from_numpy(array)
 
     def host(self, tensor: Tensor) -> Array:
+        if tensor.requires_grad:
+            raise Unsupported("the translation has no gradient for a pad value or a ratio")
         return to_numpy(tensor)
 
     def dtype(self, x: Tensor) -> np.dtype[Any]:

@@ -62,6 +62,10 @@ _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor
     Log MatMul Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh Where"""
 _OTHER_NAME = {
     "And": "logical_and",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseNot": "bitwise_not",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
     "GreaterOrEqual": "greater_equal",
     "LessOrEqual": "less_equal",
     "Mul": "multiply",
