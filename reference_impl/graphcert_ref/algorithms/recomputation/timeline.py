@@ -13,7 +13,7 @@ import numpy as np
 
 from graphcert.interface import Array
 
-_MOST_SAMPLES = 2048
+_MOST_SAMPLES = 1024
 _MOST_READERS = 64
 _MOST_RERUNS_MOVED = 256
 """With these limits, trying a change takes constant time."""
