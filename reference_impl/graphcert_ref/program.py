@@ -12,6 +12,7 @@ from graphcert import interface
 from graphcert.interface import Array, BadInput, Executed, Optimizer, Plan, Request
 from graphcert.interface.errors import unknown_name
 from graphcert_ref.compiler import Compilation, check_switches, compile_module
+from graphcert_ref.importer.exporters import ready_to_train
 from graphcert_ref.importer.inputs import Inputs
 from graphcert_ref.importer.model import ModelSource, open_model
 from graphcert_ref.importer.module import Importer
@@ -46,6 +47,7 @@ class Program(interface.Program):
 
     def __init__(self, model: ModelProto, request: Request, engine: Engine, verify: bool) -> None:
         check_switches(request)
+        model = ready_to_train(model, request)
         self._engine, self._verify = engine, verify
         self._inputs = Inputs(model, request)
         self._importer = Importer(model, request)

@@ -22,7 +22,8 @@ SCAN = """h, y = Scan(h0, x, w) <num_scan_inputs = 2, scan_input_directions = [1
     body = b (float[2] a, float[2] r, float[2] v) => (float[2] a2, float[2] o) {
         t = Mul(a, v) u = Add(t, r) a2 = Tanh(u) o = Mul(a2, v) }>"""
 FUNCTION = """<domain: "local", opset_import: ["": 18]>
-    Leak <slope: float = 0.25> (a, b) => (r) { t = Mul(a, b) r = LeakyRelu<alpha: float = @slope>(t) }"""
+    Leak <slope: float = 0.25> (a, b) => (r) {
+        t = Mul(a, b) r = LeakyRelu<alpha: float = @slope>(t) }"""
 
 GRAPHS = {
     "if": f"(float[3,2] y) {{ {BRANCH} }}",

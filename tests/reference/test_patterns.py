@@ -13,10 +13,14 @@ CONSTANTS = {
     "right": np.array([0, 3, 0, 0]),
     "same": np.array([2, 3]),
     "wide": np.array([4, 2, 3]),
+    "rows": np.array([0]),
+    "columns": np.array([1]),
     "one": np.float32(1),
 }
 FEEDS = {"x": floats(2, 3), "k": np.array([2, 0])}
 LIKELIHOOD = "a = LogSoftmax(x) y = NegativeLogLikelihoodLoss(a, k)"
+WRITTEN_OUT = """m = ReduceMax(x, columns) s = Sub(x, m) a = Exp(s) t = ReduceSum(a, {axes})
+    l = Log(t) y = Sub(s, l)"""
 REWRITES = {
     "PreUniRepl": ("a = Exp(x) y = Sum(a)", "Sum"),
     "PostNRepl": ("a = Identity(x) y = Add(a, a)", "Identity"),
@@ -27,6 +31,7 @@ REWRITES = {
     "TransposeToIdentityOrReshape": ("a = Transpose(x) y = Transpose(a)", "Transpose"),
     "ExpandCast": ("a = Expand(x, wide) y = Cast<to = 11>(a)", None),
     "SplitOp": ("y, b = Split<num_outputs = 2>(x)", "Split"),
+    "LogSoftmax": (WRITTEN_OUT.format(axes="columns"), "Exp"),
     "SoftmaxGradDirect": (LIKELIHOOD, "LogSoftmax"),
     "NlllWithSoftmaxGradDirect": (LIKELIHOOD, "LogSoftmax"),
 }
@@ -68,6 +73,10 @@ def test_an_anchored_inner_value_stops_a_pattern(name):
 )
 def test_pads_that_overlap_or_are_not_zero_stay(body):
     assert "Concat" not in compiled(body)
+
+
+def test_a_sum_over_other_axes_is_no_log_softmax():
+    assert "LogSoftmax" not in compiled(WRITTEN_OUT.format(axes="rows"))
 
 
 def test_an_identity_with_an_ordering_constraint_stays():

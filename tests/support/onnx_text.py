@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 
 def model(text, opset=18, **initializers):
-    """`text` is a graph, then any functions of the domain `local`. A node is named by its result."""
+    """`text` is a graph, then functions of the domain `local`. Nodes take their results' names."""
     header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>\n'
     parsed = onnx.parser.parse_model(header + text)
     for node in parsed.graph.node:

@@ -22,7 +22,7 @@ from graphcert_ref.importer.model import (
 )
 from graphcert_ref.importer.schemas import Schema, find_schema
 from graphcert_ref.importer.scope import Scope
-from graphcert_ref.importer.sequences import KnownSequences
+from graphcert_ref.importer.sequences import SEQUENCE_MAKERS, KnownSequences
 from graphcert_ref.ir import Graph, Names, Node, Value
 from graphcert_ref.ops import registry
 from graphcert_ref.ops.definition import Op
@@ -134,7 +134,7 @@ class NodeImporter:
         schema.check(proto, inputs)
         if not domain and op_type in control.IMPORTERS:
             return control.IMPORTERS[op_type](control.Site(self, proto, scope, like), inputs)
-        if op_type != "SequenceMap" and (not is_static or "Sequence" in op_type):
+        if op_type != "SequenceMap" and (not is_static or op_type in SEQUENCE_MAKERS):
             return self._dynamic(schema, control.Site(self, proto, scope, like), inputs)
         if loader is not None:
             first_new = len(scope.graph.nodes)
@@ -151,7 +151,7 @@ class NodeImporter:
     def _dynamic(self, schema: Schema, site: control.Site, inputs: Operands) -> Operands:
         if (tensor := self._sequences.read(site, inputs)) is not None:
             return [tensor]
-        deferred = "Sequence" not in site.proto.op_type
+        deferred = site.proto.op_type not in SEQUENCE_MAKERS
         results = self._foreign(schema, site.proto, site.scope, inputs, site.like, deferred)
         if results and results[0] is not None:
             self._sequences.note(site, inputs, results[0])

@@ -11,6 +11,9 @@ from typing import Any
 from graphcert_ref.importer.control import Site
 from graphcert_ref.ir import Value
 
+SEQUENCE_MAKERS = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
+"""The ops that make a sequence of no other."""
+
 
 class KnownSequences:
     def __init__(self) -> None:

@@ -11,6 +11,7 @@ from graphcert.interface.plan import StepKind, ValueKind
 from graphcert_ref.ir import Buffer, Graph, Module, Node, Value
 from graphcert_ref.ir.calls import Site, nest
 from graphcert_ref.ops.control import Loop
+from graphcert_ref.ops.kinds import select_layout
 
 Naming = Callable[[Sequence[Value]], str]
 """The name of the value that stands at one position in each of some equivalent sites."""
@@ -149,10 +150,13 @@ class _Describer:
 
 def _moves_no_data(node: Node) -> bool:
     """A Pad around its operand counts, though it runs to fill its border."""
-    if node.is_view or len(node.inputs) != 1 or node.op.slot(node, 0) is None:
+    if node.is_view or len(node.inputs) != 1 or (slot := node.op.slot(node, 0)) is None:
         return node.is_view
     operand, result = node.inputs[0].place, node.output.place
-    return operand is not None and result is not None and operand.buffer is result.buffer
+    if operand is None or result is None or operand.buffer is not result.buffer:
+        return False
+    inside = select_layout(result.layout, lambda whole: whole[(*slot, ...)])
+    return inside is not None and inside.offset == operand.layout.offset
 
 
 def _value(value: Value, place: interface.Place | None) -> interface.Value:
