@@ -101,7 +101,7 @@ class GraphWriter:
         inputs = [self.name_of(value) for value in node.inputs]
         if isinstance(op, If | Loop):
             return self._control(node, inputs)
-        if isinstance(op, Foreign):
+        if isinstance(op, Foreign) and Trait.RANDOM not in op.traits:
             outputs = [self._names.fresh(op.name.lower()) for _ in node.outputs]
             self.protos += foreign_nodes(
                 op, node, inputs, outputs, self._names, self._library.opsets
