@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from graphcert.cases.data import is_float
 from graphcert.interface import Array, Unsupported
@@ -71,7 +71,11 @@ class Borrowed:
         alone.input[:] = [f"in{at}" if name else "" for at, name in enumerate(node.input)]
         alone.output[:] = [f"out{at}" for at in range(len(node.output))]
         self._inputs = list(alone.input)
-        self._evaluator = ReferenceEvaluator(alone, opsets=opsets)
+        # Given a bare node, the evaluator would take the newest version of its op.
+        imports = [helper.make_opsetid(*pair) for pair in opsets.items()]
+        given = [name for name in alone.input if name]
+        function = helper.make_function("", "f", given, alone.output, [alone], imports)
+        self._evaluator = ReferenceEvaluator(function)
         self._op = node.op_type
         texts = {attribute.name: attribute.s for attribute in node.attribute}
         self._moves = self._op in _MOVES and texts.get("reduction", b"none") == b"none"

@@ -17,7 +17,10 @@ from graphcert.oracle import windows
 from graphcert.oracle.real import Real, pointwise
 
 Formula = Callable[..., Any]
-_DEFAULT_LEAK = float(np.float32(0.01))  # attributes are float32, even on float64 tensors
+# Attributes are float32, even on float64 tensors, and so are their defaults.
+_EPSILON, _MOMENTUM, _LEAK, _HARD_SLOPE, _LRN_ALPHA = np.array(
+    [1e-5, 0.9, 0.01, 0.2, 1e-4], np.float32
+).tolist()
 
 
 def _erf(x: Array) -> Array:
@@ -68,7 +71,7 @@ _APPROXIMATED: dict[str, Formula] = {
     "Atanh": np.arctanh,
     "Softplus": lambda x: np.logaddexp(0, x),
     "Softsign": lambda x: x / (1 + np.abs(x)),
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
+    "HardSigmoid": lambda x, alpha=_HARD_SLOPE, beta=0.5: np.clip(alpha * x + beta, 0, 1),
     "Elu": _elu,
     "Selu": _selu,
     "Celu": lambda x, alpha=1.0: np.maximum(x, 0) + np.minimum(0, alpha * np.expm1(x / alpha)),
@@ -219,8 +222,8 @@ def _per_channel(values: Real, x: Real) -> Real:
 def _batch_norm(
     x: Real,
     *parameters: Real,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
+    epsilon: float = _EPSILON,
+    momentum: float = _MOMENTUM,
     training_mode: int = 0,
     spatial: int = 1,
 ) -> tuple[Real, ...]:
@@ -235,13 +238,13 @@ def _batch_norm(
     return _normalise(x, *batch, epsilon) * scale + bias, *running
 
 
-def _instance_norm(x: Real, scale: Real, bias: Real, epsilon: float = 1e-5) -> Real:
+def _instance_norm(x: Real, scale: Real, bias: Real, epsilon: float = _EPSILON) -> Real:
     normal = _normalise(x, *_moments(x, _spatial(x)), epsilon)
     return normal * _per_channel(scale, x) + _per_channel(bias, x)
 
 
 def _group_norm(
-    x: Real, scale: Real, bias: Real, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    x: Real, scale: Real, bias: Real, num_groups: int, epsilon: float = _EPSILON, stash_type: int = 1
 ) -> Real:
     grouped = _stashed(x, stash_type).reshape(x.shape[0], num_groups, -1)
     normal = x.derive_from(_normalise(grouped, *_moments(grouped, (2,)), epsilon))
@@ -261,7 +264,7 @@ def _layer_norm(
     scale: Real,
     bias: Real | None = None,
     axis: int = -1,
-    epsilon: float = 1e-5,
+    epsilon: float = _EPSILON,
     stash_type: int = 1,
 ) -> tuple[Real, ...]:
     stashed = _stashed(x, stash_type)
@@ -271,7 +274,7 @@ def _layer_norm(
 
 
 def _rms_norm(
-    x: Real, scale: Real, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Real, scale: Real, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
 ) -> Real:
     stashed = _stashed(x, stash_type)
     normal = stashed / ((stashed * stashed).mean(_from_axis(x, axis)) + epsilon) ** 0.5
@@ -279,7 +282,7 @@ def _rms_norm(
 
 
 def _response_norm(
-    x: Real, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    x: Real, size: int, alpha: float = _LRN_ALPHA, beta: float = 0.75, bias: float = 1.0
 ) -> Real:
     distance = np.arange(x.shape[1]) - np.arange(x.shape[1])[:, None]
     near = x.lift((distance >= -((size - 1) // 2)) & (distance <= size // 2))
@@ -329,7 +332,7 @@ _FORMULAS: dict[str, Formula] = {
     "Log": Real.log,
     "Abs": _absolute,
     "Relu": lambda x: pointwise(partial(np.maximum, 0), x),
-    "LeakyRelu": lambda x, alpha=_DEFAULT_LEAK: _leaky(x, x.lift(alpha)),
+    "LeakyRelu": lambda x, alpha=_LEAK: _leaky(x, x.lift(alpha)),
     "PRelu": _leaky,
     "Clip": _clip,
     "Max": lambda *xs: reduce(partial(pointwise, np.maximum), xs),
