@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnxruntime_runs import outputs_of, session_of
+from onnx_text import on_onnxruntime
 from operator_samples import SAMPLES
 
 import graphcert_ref
@@ -49,7 +49,7 @@ def with_loss(sample, dtype):
 @samples
 def test_kernel_matches_onnxruntime(sample):
     model, feeds = sample.model(np.float32)
-    found, expected = graphcert_ref.compile(model).run(feeds), outputs_of(session_of(model), feeds)
+    found, expected = graphcert_ref.compile(model).run(feeds), on_onnxruntime(model, feeds)
     assert [y.dtype for y in found.values()] == [y.dtype for y in expected.values()]
     assert_close(found, expected, 1e-5)
 
@@ -89,7 +89,7 @@ def test_export_gives_the_same_on_onnxruntime(sample):
     program = graphcert_ref.compile(model, request)
     step, state = program.export(), program.state()
     onnx.checker.check_model(step, full_check=True)
-    expected, found = program.run(feeds), outputs_of(session_of(step), feeds | state)
+    expected, found = program.run(feeds), on_onnxruntime(step, feeds | state)
     assert_close({name: found[name] for name in expected}, expected, 2e-5)
 
 

@@ -69,8 +69,10 @@ def _export(network, exporter, folder):
 
     torch.manual_seed(0)
     module, feeds = getattr(torch_networks, network)()
-    # Folding constants would merge and rename the parameters that are to be compared.
+    # Folding, the default, renames parameters, so that only the losses can be compared.
     options = {
+        "dynamo-folded": {"dynamo": True, "external_data": False, "verbose": False},
+        "torchscript-folded": {"dynamo": False},
         "dynamo": {"dynamo": True, "optimize": False, "external_data": False, "verbose": False},
         "torchscript": {
             "dynamo": False,

@@ -173,12 +173,21 @@ def whisper():
     inputs = {
         "input_features": torch.randn(2, 8, 20),
         "decoder_input_ids": torch.randint(3, 50, (2, 6)),
+        "decoder_attention_mask": torch.ones(2, 6, dtype=torch.int64),
     }
     return wrapped(hf.WhisperForConditionalGeneration(config), inputs, use_cache=False)
 
 
 def t5():
-    config = hf.T5Config(vocab_size=50, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4)
+    config = hf.T5Config(
+        vocab_size=50,
+        d_model=32,
+        d_kv=8,
+        d_ff=48,
+        num_layers=2,
+        num_heads=4,
+        attn_implementation="eager",
+    )
     inputs = {**tokens(50), "decoder_input_ids": torch.randint(3, 50, (2, 6))}
     return wrapped(hf.T5ForConditionalGeneration(config), inputs, use_cache=False)
 
@@ -207,3 +216,30 @@ def wav2vec2():
         **SMALL,
     )
     return wrapped(hf.Wav2Vec2ForCTC(config), {"input_values": torch.randn(2, 200)})
+
+
+class Lookalikes(nn.Module):
+    """Equal parameters that are separate, a layer that runs twice, and buffers."""
+
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(8, 2, 12, batch_first=True), 2
+        )
+        for layer in self.encoder.layers:
+            # The optimising exporter would delete a bias of zeros.
+            nn.init.constant_(layer.self_attn.out_proj.bias, 0.1)
+        self.gain, self.twice = nn.Parameter(torch.ones(8)), nn.Linear(8, 8)
+        self.register_buffer("mean", torch.rand(8))
+        self.register_buffer(
+            "positions", torch.sin(torch.arange(5)[:, None] * 0.5 ** torch.arange(8))
+        )
+        self.register_buffer("mask", torch.full((5, 5), -1e9).triu(1))
+
+    def forward(self, x):
+        x = self.encoder(x - self.mean + self.positions, self.mask, is_causal=False)
+        return self.twice(self.twice(x * self.gain[None, None] * torch.linspace(1, 2, 8)))
+
+
+def lookalikes():
+    return Lookalikes().eval(), {"x": torch.randn(2, 5, 8)}

@@ -96,11 +96,10 @@ def _input_statistics(graph: GraphProto, reads: Mapping[str, Sequence[Read]]) ->
     stored = {tensor.name for tensor in graph.initializer if is_float(to_dtype(tensor.data_type))}
     touched, found = set(stored), set()
     for node in graph.node:
-        if node.op_type in ("Sub", "Div") and touched.intersection(node.input[:1]) == set():
-            if (name := node.input[-1]) in stored and len(reads[name]) == 1:
-                found.add(name)
-                continue
-        if not touched.isdisjoint(names_read(node)):
+        rescales = node.op_type in ("Sub", "Div") and touched.isdisjoint(node.input[:1])
+        if rescales and (own := [n for n in node.input[1:] if n in stored and len(reads[n]) == 1]):
+            found.update(own)
+        elif not touched.isdisjoint(names_read(node)):
             touched.update(node.output)
     return found
 
@@ -127,7 +126,10 @@ def with_parameters_apart(original: ModelProto) -> ModelProto:
     parameters, infos = _parameters(graph), {info.name: info for info in graph.value_info}
     aliases = {node.output[0] for node in graph.node if node.op_type == "Identity"} - results
     replaced = set()
+    fixed = constants(model, reads) if parameters else {}
     for tensor in tensors:
+        if tensor.name in fixed and not any(read.arguments for read in reads.get(tensor.name, ())):
+            continue
         direct = []
         for read in reads.get(tensor.name, []):
             alias = read.node.output[0]

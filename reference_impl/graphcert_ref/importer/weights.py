@@ -20,13 +20,13 @@ from graphcert_ref.importer.model import to_array, to_dtype
 from graphcert_ref.ir.node import is_float
 
 _NO_GRADIENT = (
-    "ArgMax ArgMin Bernoulli Ceil ConstantOfShape Equal EyeLike Floor Greater GreaterOrEqual Hardmax "
-    "IsInf IsNaN Less LessOrEqual Multinomial NonMaxSuppression NonZero OneHot RandomNormalLike "
-    "RandomUniformLike Range Round Shape Sign Size"
+    "ArgMax ArgMin Bernoulli Ceil ConstantOfShape Equal EyeLike Floor Greater GreaterOrEqual "
+    "Hardmax IsInf IsNaN Less LessOrEqual Multinomial NonMaxSuppression NonZero OneHot "
+    "RandomNormalLike RandomUniformLike Range Round Shape Sign Size"
 )
 _ONLY_THE_FIRST = (
-    "CastLike Clip DequantizeLinear Dropout Gather GatherElements GatherND NegativeLogLikelihoodLoss "
-    "Pad QuantizeLinear Resize RotaryEmbedding SoftmaxCrossEntropyLoss STFT Upsample"
+    "CastLike Clip DequantizeLinear Dropout Gather GatherElements GatherND Pad QuantizeLinear "
+    "NegativeLogLikelihoodLoss Resize RotaryEmbedding SoftmaxCrossEntropyLoss STFT Upsample"
 )
 _LEARNED_OPERANDS = {
     **dict.fromkeys(_NO_GRADIENT.split(), 0),

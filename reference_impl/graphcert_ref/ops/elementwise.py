@@ -192,7 +192,8 @@ class Max(Variadic, frozen=True):
     ufunc = np.maximum
 
     def vjp(self, g: Emitter, dy: Tensor, y: Tensor, *operands: Tensor) -> Results:
-        wins = [cast(g.Equal(x, y), y.dtype) for x in operands]
+        best = g(self, *operands)  # not `y`: a recomputed operand may differ in its last bit
+        wins = [cast(g.Equal(x, best), y.dtype) for x in operands]
         share = dy / g.Sum(*wins)
         return [share * won for won in wins]
 

@@ -146,7 +146,7 @@ class Scatter(Op, frozen=True):
         return () if node.inputs[0] in node.inputs[1:] else (0,)
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor | None]:
-        (x, indices, updates), (y,), dy = at.inputs, at.outputs, at.grad
+        (x, indices, updates), dy = at.inputs, at.grad
 
         def picked(values: Tensor) -> Tensor:
             return g(Gather(self.axis), values, indices)
@@ -163,6 +163,7 @@ class Scatter(Op, frozen=True):
             scaled, all_zeros = dy * g(self, x, indices, updates), counted(x_zeros, zeros)
             dx = g.Where(g.Equal(all_zeros, x_zeros), scaled / x, 0)
             return dx, None, g.Where(g.Equal(picked(all_zeros), zeros), picked(scaled) / updates, 0)
+        y = g(self, x, indices, updates)  # afresh, as a recomputed operand may differ slightly
         kept, won = cast(g.Equal(x, y), y.dtype), cast(g.Equal(updates, picked(y)), y.dtype)
         share = dy / counted(kept, won)
         return share * kept, None, picked(share) * won

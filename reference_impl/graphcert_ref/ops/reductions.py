@@ -113,7 +113,8 @@ class ReduceMax(Reduction, frozen=True):
         return primitives.peak(x, self.axes)
 
     def spread(self, g: Emitter, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        wins = g.Equal(x, y)
+        # Not `y`: a recomputed `x` may differ from the first in its last bit.
+        wins = g.Equal(x, g(type(self)(self.axes), x))
         return g.Where(wins, dy / g(ReduceSum(self.axes), cast(wins, x.dtype)), 0)
 
     def export(self, w: Writer, node: Node, *inputs: str) -> str:
