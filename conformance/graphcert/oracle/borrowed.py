@@ -74,7 +74,7 @@ class Borrowed:
         # Given a bare node, the evaluator would take the newest version of its op.
         imports = [helper.make_opsetid(*pair) for pair in opsets.items()]
         given = [name for name in alone.input if name]
-        function = helper.make_function("", "f", given, alone.output, [alone], imports)
+        function = helper.make_function("", "f", given, list(alone.output), [alone], imports)
         self._evaluator = ReferenceEvaluator(function)
         self._op = node.op_type
         texts = {attribute.name: attribute.s for attribute in node.attribute}
@@ -119,8 +119,8 @@ class Borrowed:
         return list(map_leaves(wrap, results))
 
     def _run(self, operands: Sequence[Any]) -> list[Any]:
-        feeds = dict(zip(self._inputs, operands, strict=True))
-        return list(map_leaves(np.asarray, self._evaluator.run(None, feeds)))
+        feeds = {name: x for name, x in zip(self._inputs, operands, strict=True) if name}
+        return list(map_leaves(np.asarray, self._evaluator.run(None, feeds, attributes={})))
 
     def _floats(self, operands: list[Any], replacements: Sequence[Array]) -> list[Array]:
         """The float results, with other numbers in the float operands."""
