@@ -9,7 +9,8 @@ from graphcert.interface import Unsupported
 _LACKS = re.compile(
     r"not (currently |yet |fully )?(be )?(supported|implemented)|unsupported|only supports?\b"
     r"|(does ?n.t|does not|do not|cannot) (currently |yet )?(support|handle)|supports? only"
-    r"|only .*(supported|implemented)|(must|has to|needs? to) be (a )?const|no conversion rule",
+    r"|only .*(supported|implemented)|(must|has to|needs? to) be (a )?const|no conversion rule"
+    r"|no implementation for",
     re.IGNORECASE,
 )
 # A status code, a place in the engine's source, and a node's name.
