@@ -15,7 +15,9 @@ from graphcert_ref.passes.recompute.cloning import Marks, clone_for_backward
 from graphcert_ref.passes.recompute.costs import CostModel
 from graphcert_ref.passes.recompute.marking import marks_for
 
-_LAST_RESORTS = 6
+_LAST_RESORTS = 4
+_MOST_RERUNS = 2
+"""A node runs a third time only if running twice cannot meet the budget."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,26 @@ class FitBudget(Pass):
         budget = module.request.memory_budget
         assert budget is not None
         marks = marks_for(module, self.mode)
-        peak = self._peak(module, marks)
-        if peak > budget:
-            if self.mode == "none" or module.loss is None:
-                raise _impossible(budget, peak)
-            marks = self._search(module, marks, budget, peak)
+        least = self._peak(module, marks)
+        rounds = 0 if self.mode == "none" or module.loss is None else _MOST_RERUNS
+        while rounds and least > budget:
+            marks, peak = self._search(module, marks, budget)
+            if peak >= least:
+                break
+            clone_for_backward(module, marks, log)
+            marks, least, rounds = {}, peak, rounds - 1
+        if least > budget:
+            raise BadInput(
+                f"memory_budget={budget} cannot be met: "
+                f"the least that can be reached is {least} bytes"
+            )
         clone_for_backward(module, marks, log)
 
-    def _search(self, module: Module, given: Marks, budget: int, peak: int) -> Marks:
+    def _search(self, module: Module, given: Marks, budget: int) -> tuple[Marks, int]:
+        """The cheapest marks that fit, or else those with the lowest peak; and their peak.
+
+        The second does not depend on the budget, so the least that is reported can be asked for.
+        """
         model = CostModel(module)
         planner = model.planner(given)
 
@@ -53,19 +67,17 @@ class FitBudget(Pass):
         def peak_of(choice: Choice) -> int:
             return self._peak(module, marks_of(choice))
 
+        def fits(choice: Choice) -> bool:
+            return peak_of(choice) <= budget
+
         frontier = planner.frontier()
-        # The same ones for any budget, so that the least that is reported can be asked for.
-        for end in range(len(frontier))[::-1][:_LAST_RESORTS]:
-            if peak_of(frontier[end]) <= budget:
-                break
-        else:
-            raise _impossible(budget, min(peak, *map(peak_of, frontier[-_LAST_RESORTS:])))
-        fitting = frontier[bisect_left(frontier, True, hi=end, key=lambda c: peak_of(c) <= budget)]
-        slack = budget - peak_of(fitting)
-        for target in (fitting.peak + slack, fitting.peak):
-            if peak_of(cheaper := planner.cheapen(fitting, target)) <= budget:
-                return marks_of(cheaper)
-        return marks_of(fitting)
+        last_resorts = frontier[-_LAST_RESORTS:]
+        best = next(filter(fits, reversed(last_resorts)), None) or min(last_resorts, key=peak_of)
+        if fits(best):
+            best = frontier[bisect_left(frontier, True, hi=frontier.index(best), key=fits)]
+            targets = (best.peak + budget - peak_of(best), best.peak)
+            best = next(filter(fits, (planner.cheapen(best, target) for target in targets)), best)
+        return marks_of(best), peak_of(best)
 
     def _peak(self, module: Module, marks: Marks) -> int:
         original = copy.copy(module.main)
@@ -78,9 +90,3 @@ class FitBudget(Pass):
             later.run(trial, log)
         assert trial.main.peak_bytes is not None, "the last pass must be `allocate`"
         return trial.main.peak_bytes
-
-
-def _impossible(budget: int, least: int) -> BadInput:
-    return BadInput(
-        f"memory_budget={budget} cannot be met: the least that can be reached is {least} bytes"
-    )

@@ -1,10 +1,10 @@
 """Give the backward pass its own copies of the dropped nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from graphcert_ref.ir import Graph, Module, Node
 from graphcert_ref.passes.base import Decisions
-from graphcert_ref.passes.phases import forward_stage, home_of, is_backward, is_implicit
+from graphcert_ref.passes.phases import forward_stage, home_of, is_implicit
 from graphcert_ref.passes.prune import prune
 
 Marks = Mapping[Node, str]
@@ -12,7 +12,10 @@ Marks = Mapping[Node, str]
 
 
 def clone_for_backward(module: Module, marks: Marks, log: Decisions) -> None:
-    """A clone reads what its original read, so it precedes any update of those operands."""
+    """A clone reads what its original read, so it precedes any update of those operands.
+
+    A clone may itself be marked in a later call. Other old clones then go on reading it.
+    """
     if not marks:
         return
     graph = module.main
@@ -23,8 +26,8 @@ def clone_for_backward(module: Module, marks: Marks, log: Decisions) -> None:
     for node in reversed(originals):
         if node not in marks:
             continue
-        node.mark = "checkpoint"
-        groups = _backward_readers(module, node)
+        node.mark = None
+        groups = _backward_readers(module, node, trigger)
         for stage, readers in groups.items():
             clone = graph.clone(node)
             clone.role, clone.stage, clone.to_loss = "recompute", stage, False
@@ -40,11 +43,14 @@ def clone_for_backward(module: Module, marks: Marks, log: Decisions) -> None:
     prune(graph)
 
 
-def _backward_readers(module: Module, node: Node) -> dict[int | None, list[Node]]:
+def _backward_readers(
+    module: Module, node: Node, clones: Container[Node]
+) -> dict[int | None, list[Node]]:
     """By stage. A pipeline reruns a node only on the device that holds its operands."""
     groups: dict[int | None, list[Node]] = {}
     for reader in {reader: None for value in node.outputs for reader in value.readers}:
-        if is_backward(reader) and _home(module, reader) == _home(module, node):
+        is_late = reader.role == "gradient" or reader in clones
+        if is_late and _home(module, reader) == _home(module, node):
             groups.setdefault(reader.stage, []).append(reader)
     return groups
 

@@ -17,7 +17,7 @@ _WORTH_SAVING = 1 << 20
 
 
 def can_rerun(node: Node) -> bool:
-    return node.role == "forward" and not node.op.updates()
+    return node.role in ("forward", "recompute") and not node.op.updates()
 
 
 def cost_of(node: Node) -> float:
@@ -52,7 +52,7 @@ class CostModel:
                 self._views.append(node)
             else:
                 writes = [tensor(value) for value in node.outputs]
-                tasks.append(Task(cost_of(node), reads, writes, is_backward(node)))
+                tasks.append(Task(cost_of(node), reads, writes, node.role == "gradient"))
                 self.nodes.append(node)
         self.timeline = Timeline(tasks, sizes, [tensor(value) for value in graph.outputs])
 
