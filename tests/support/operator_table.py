@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.reference.ops import _op_list
 from operator_samples import SAMPLES
 
 import graphcert_ref
@@ -47,12 +48,13 @@ def _gradient(model, operand):
     if not isinstance(y, np.ndarray) or not is_float(y.dtype):
         return ""
     model.graph.node.append(helper.make_node("ReduceSum", [result], ["the loss"], keepdims=0))
-    request = Request(loss="the loss", anchors=[result, gradient_of(operand)], patterns=[])
+    request = Request(loss="the loss", anchors=[result, gradient_of(operand)])
     try:
-        nodes = graphcert_ref.compile(model, request).compilation().module.main.nodes
+        graphcert_ref.compile(model, request)
     except (Unsupported, BadInput):  # the second for a result whose shape depends on the data
         return "no"
-    return "zero" if nodes and Trait.NO_GRADIENT in nodes[0].op.traits else "yes"
+    definition = registry.classes().get(model.graph.node[0].op_type)
+    return "zero" if definition and Trait.NO_GRADIENT in definition.traits else "yes"
 
 
 def _row(schema, examples):
@@ -65,8 +67,10 @@ def _row(schema, examples):
         kind = "own"
     elif schema.has_function or schema.has_context_dependent_function:
         kind = "function body"
-    else:
+    elif name.startswith("Optional") or any(op.partition("_")[0] == name for op in dir(_op_list)):
         kind = "borrowed"
+    else:
+        return "not offered", ""
     takes_only_a_shape = name in ("EyeLike", "Range", "Bernoulli") or name.startswith("Random")
     return kind, _gradient(*examples[name]) if name in examples and not takes_only_a_shape else ""
 

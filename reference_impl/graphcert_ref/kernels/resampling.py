@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 
 from graphcert.interface import Array
-from graphcert.interface.errors import unknown_name
 from graphcert_ref.kernels.blocks import blocks, widened
 
 
@@ -118,7 +117,7 @@ def source_positions(
             start, end = crop
             fraction = steps / (outputs - 1) if outputs > 1 else np.full(outputs, 0.5)
             return (start + fraction * (end - start)) * (inputs - 1)
-    raise unknown_name("coordinate_transformation_mode", mode, ())
+    raise ValueError(f"unknown coordinate_transformation_mode {mode!r}")
 
 
 def nearest_taps(positions: Array, inputs: int, rounding: str) -> Taps:
@@ -131,7 +130,7 @@ def nearest_taps(positions: Array, inputs: int, rounding: str) -> Taps:
         "ceil": np.ceil(positions),
     }
     if rounding not in rounded:
-        raise unknown_name("nearest_mode", rounding, rounded)
+        raise ValueError(f"unknown nearest_mode {rounding!r}")
     return Taps.selecting(rounded[rounding].clip(0, inputs - 1))
 
 

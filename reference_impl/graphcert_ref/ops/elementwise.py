@@ -295,5 +295,5 @@ class Cast(Elementwise, frozen=True):
 
 
 def is_ordinary(dtype: np.dtype[Any]) -> bool:
-    """False for strings, and for the types of under 16 bits that have rounding rules of their own."""
+    """False for strings, and for the types of under 16 bits, which round by rules of their own."""
     return dtype.kind in "biu" or dtype in FLOATS

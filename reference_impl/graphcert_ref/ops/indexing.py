@@ -247,7 +247,7 @@ def load_scatter_elements(g: Emitter, source: Source) -> Results:
 
 
 def _tuple_places(shape: Shape, indices: Tensor, batch: int) -> tuple[Tensor, int]:
-    """The flat positions that GatherND's indices stand for, and the number of axes that they span."""
+    """The flat positions that GatherND's indices stand for, and how many axes they span."""
     depth = batch + indices.shape[-1] if indices.ndim > batch else len(shape) + 1
     if depth > len(shape) or indices.shape[:batch] != shape[:batch]:
         raise ValueError(f"indices {list(indices.shape)} do not suit data {list(shape)}")

@@ -128,7 +128,7 @@ class Rows(Formula, frozen=True):
 
 
 class Elementwise(Formula, frozen=True):
-    """A broadcasting op with one result. A primitive names its `ufunc`; any other has a `formula`."""
+    """A broadcasting op with one result. A primitive names its `ufunc`; others have a `formula`."""
 
     traits: ClassVar[Trait] = Trait.ELEMENTWISE
     ufunc: ClassVar[Callable[..., Any] | None] = None
@@ -196,7 +196,7 @@ NUMPY = _NumpyMath()
 
 
 class Product(Op, frozen=True):
-    """An op that sums many terms, and so works on single-precision copies of half-precision arrays."""
+    """An op that sums many terms, and so copies half-precision arrays to single precision."""
 
     traits: ClassVar[Trait] = Trait.HEAVY
 
@@ -255,7 +255,8 @@ def one_of(source: Source, attribute: str, choices: Mapping[str, _Choice]) -> _C
     """What a string attribute stands for."""
     given = source.attributes[attribute]
     if given not in choices:
-        raise unknown_name(attribute, given, choices)
+        # As a plain ValueError, to which the importer adds the node's name.
+        raise ValueError(str(unknown_name(attribute, given, choices)))
     return choices[given]
 
 
@@ -279,7 +280,7 @@ def along(vector: Array, axis: int, rank: int) -> Array:
 
 
 class View(Op, frozen=True):
-    """An op that only re-indexes its operand. `select` gives its shape rule, kernel and view rule."""
+    """An op that only re-indexes its operand. `select` is its shape rule, kernel and view rule."""
 
     traits: ClassVar[Trait] = Trait.VIEW
 

@@ -23,7 +23,7 @@ _REDUCTIONS = {name: name for name in ("mean", "sum", "none")}
 
 @op("L1", domain=CUSTOM_DOMAIN)
 class L1(Formula, frozen=True):
-    """`factor * |x|`, summed unless `reduction` is none. For a mean, `factor` holds the division."""
+    """`factor * |x|`, summed unless `reduction` is none. A mean's `factor` holds the division."""
 
     factor: float
     reduction: str

@@ -158,7 +158,7 @@ def _channels(x: Tensor) -> int:
 
 @op("BatchNormalization")
 class BatchNormalization(_Norm, frozen=True):
-    """The training form. It also reads the running mean and variance, and gives their new values."""
+    """The training form. It also reads the running mean and variance, and gives new ones."""
 
     momentum: float
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from graphcert.interface import Array
-from graphcert.interface.errors import unknown_name
 from graphcert_ref.ir import Node, Type, Value
 from graphcert_ref.kernels.blocks import (
     wide,
@@ -191,7 +190,7 @@ def _cells(source: Source, directions: int) -> list[Cell]:
     functions = []
     for name in given.get("activations") or defaults * directions:
         if name.lower() not in _ACTIVATIONS:
-            raise unknown_name("activation", name, (f.__name__ for f in _ACTIVATIONS.values()))
+            raise ValueError(f"unknown activation {name!r}")
         kind = _ACTIVATIONS[name.lower()]
         functions.append(
             kind(**{f: numbers[f].pop(0) for f in kind.__struct_fields__ if numbers[f]})

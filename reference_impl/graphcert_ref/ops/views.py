@@ -155,7 +155,7 @@ class Slice(View, frozen=True):
         ranges = [range(length) for length in x.shape]
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
             length = x.shape[axis_of(axis, x.ndim)]
-            # Unlike Python, ONNX starts a backward slice from before the front at the first element.
+            # Unlike Python, ONNX moves a backward slice's start up to the first element.
             ranges[axis] = range(length)[max(start, -length) : end : step]
         return g(cls.of(ranges), x)
 
