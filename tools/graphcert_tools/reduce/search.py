@@ -33,6 +33,7 @@ from graphcert_tools.reduce.surgery import Cutter, live_nodes, loops_agree
 from graphcert_tools.universal_checks import universal_checks
 
 _CONTEXT_NODES = 64
+_OUT_OF_TIME = "The time ran out, so it may shrink further."
 _Edit = Callable[[Case], Attempts]
 _BEFORE_CUTTING: Sequence[_Edit] = (request_edits.fewer_runs, request_edits.less_training)
 _EDITS: Sequence[_Edit] = (
@@ -94,7 +95,7 @@ class _Search:
                 self._apply(edit)
             first_wrong = self._locate()
             self._shrink()
-            note = "" if self._has_time() else "The time ran out, so it may shrink further."
+            note = "" if self._has_time() else _OUT_OF_TIME
         case = original if self._case is original else without_answers(self._case)
         return Reduction(case, self._result, self._failure, self._cure, nodes, first_wrong, note)
 
@@ -104,6 +105,8 @@ class _Search:
         failing = [c for c in case.checks if self._failure.is_of(c) and c not in self._value_checks]
         if not all(check in universal_checks(case, self._backend) for check in failing):
             return "The check states a figure for this very graph, so the graph is left whole."
+        if not self._has_time():
+            return _OUT_OF_TIME
         if not case.runs or not self._accept(case):
             return "It is left whole: the failure is not steady, or the oracle cannot judge a copy."
         return ""

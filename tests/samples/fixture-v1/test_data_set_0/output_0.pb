@@ -1,0 +1,1 @@
+BReduceSum_0_outJ½-)¿

@@ -1,0 +1,73 @@
+"""Backends with known faults, for the fuzzer, `check` and the reducer to find."""
+
+import os
+
+import msgspec
+from onnx import helper
+
+import graphcert_ref
+from graphcert.adapters.optimizers import OptimizedProgram
+from graphcert.interface import Backend
+
+
+def _chains(graph, ops):
+    """Runs of these ops, each reading the last. As in a fusion, inner values are no outputs."""
+    outputs = {value.name for value in graph.output}
+    makers = {name: node for node in graph.node for name in node.output if name not in outputs}
+    for node in graph.node:
+        chain = [node]
+        while len(chain) < len(ops) and chain[0].input and chain[0].input[0] in makers:
+            chain.insert(0, makers[chain[0].input[0]])
+        if [link.op_type for link in chain] == ops:
+            yield chain
+
+
+def drop_relu_after_add(model):
+    for _, relu in _chains(model.graph, ["Add", "Relu"]):
+        relu.op_type = "Identity"
+
+
+def drop_every_abs(model):
+    for (node,) in _chains(model.graph, ["Abs"]):
+        node.op_type = "Identity"
+
+
+def forget_a_square_root(model):
+    """In one layer norm only, late in a BERT model."""
+    for chain in _chains(model.graph, ["Sub", "Pow", "ReduceMean", "Add", "Sqrt"]):
+        if "layer.4/output" in chain[-1].name:
+            chain[-1].CopyFrom(helper.make_node("Identity", chain[-1].input, chain[-1].output))
+
+
+def die_on_a_large_graph(model):
+    if len(model.graph.node) > 12:
+        os._exit(3)
+
+
+class TwoFaults(Backend):
+    """Both faults give wrong values. One belongs to a pass, and one to a switch."""
+
+    name = "two-faults"
+    capabilities = ("fuse",)
+    passes = ("harmless", "drop_abs", "innocent")
+
+    def compile(self, model, request):
+        changed = type(model).FromString(model.SerializeToString())
+        if request.fuse is not False:
+            drop_relu_after_add(changed)
+        if "drop_abs" not in (request.disabled_passes or ()):
+            drop_every_abs(changed)
+        return OptimizedProgram(model, changed)
+
+
+class ScaledGradients(Backend):
+    """The reference, but it trains 5% too fast wherever the model has a Tanh."""
+
+    name = "scaled-gradients"
+    capabilities = ("anchors", "training", "accumulation", "batches")
+
+    def compile(self, model, request):
+        if request.optimizer and any(node.op_type == "Tanh" for node in model.graph.node):
+            faster = msgspec.structs.replace(request.optimizer, lr=request.optimizer.lr * 1.05)
+            request = request.replace(optimizer=faster)
+        return graphcert_ref.compile(model, request)
