@@ -75,8 +75,10 @@ class FitBudget(Pass):
         best = next(filter(fits, reversed(last_resorts)), None) or min(last_resorts, key=peak_of)
         if fits(best):
             best = frontier[bisect_left(frontier, True, hi=frontier.index(best), key=fits)]
-            targets = (best.peak + budget - peak_of(best), best.peak)
-            best = next(filter(fits, (planner.cheapen(best, target) for target in targets)), best)
+        limit = max(budget, peak_of(best))
+        for target in dict.fromkeys((best.peak + limit - peak_of(best), best.peak)):
+            if peak_of(cheaper := planner.cheapen(best, target)) <= limit:
+                return marks_of(cheaper), peak_of(cheaper)
         return marks_of(best), peak_of(best)
 
     def _peak(self, module: Module, marks: Marks) -> int:

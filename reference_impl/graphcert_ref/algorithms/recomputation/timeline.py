@@ -29,6 +29,8 @@ class Task(NamedTuple):
     reads: Sequence[int]
     writes: Sequence[int]
     backward: bool = False
+    extra_bytes: int = 0
+    """Its scratch, less what it saves by overwriting an operand."""
 
 
 class Change(NamedTuple):
@@ -84,6 +86,8 @@ class Timeline:
         for size, spans in zip(self._sizes, self._spans, strict=True):
             self._add(steps, spans, size)
         self.profile = steps.cumsum()
+        extras = [task.extra_bytes for task in self.tasks[:: self._stride]]
+        self.profile[: len(extras)] += extras
 
     def reruns(self) -> frozenset[int]:
         return frozenset(task for task in self.dropped if self.rerun_at[task] < self.never)

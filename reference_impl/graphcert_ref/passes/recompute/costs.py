@@ -31,6 +31,9 @@ class CostModel:
     def __init__(self, module: Module) -> None:
         graph = module.main
         reorder(module, graph, forward_first=True)
+        _delay_preparations(module)
+        last_reader = {value: node for node in graph.nodes for value in node.inputs}
+        in_place = module.request.inplace is not False
         self._views: list[Node] = []
         self.nodes: list[Node] = []
         layouts: dict[Value, Layout] = {}
@@ -47,12 +50,17 @@ class CostModel:
         tasks = []
         for node in graph.nodes:
             reads = [tensor(value) for value in node.inputs]
-            if module.request.inplace is not False and (layout := _as_view(node, layouts)):
+            if in_place and (layout := _as_view(node, layouts)):
                 layouts[node.output], tensors[node.output] = layout, reads[0]
                 self._views.append(node)
             else:
                 writes = [tensor(value) for value in node.outputs]
-                tasks.append(Task(cost_of(node), reads, writes, node.role == "gradient"))
+                overwrites = in_place and any(
+                    sizes[reads[at]] and last_reader[node.inputs[at]] is node
+                    for at in node.op.overwritable(node)
+                )
+                extra = node.op.scratch_bytes(node) - (node.output.nbytes if overwrites else 0)
+                tasks.append(Task(cost_of(node), reads, writes, node.role == "gradient", extra))
                 self.nodes.append(node)
         self.timeline = Timeline(tasks, sizes, [tensor(value) for value in graph.outputs])
 
@@ -67,6 +75,19 @@ class CostModel:
             if view.inputs[0].producer in nodes and _is_optional(view):
                 nodes.add(view)
         return nodes
+
+
+def _delay_preparations(module: Module) -> None:
+    """Backward nodes that need no gradient wait for their first reader, and so do their reruns."""
+    graph = module.main
+    preparations: set[Node] = set()
+    for node in graph.nodes:
+        seeded = any(value.data is module.loss_scale for value in node.inputs)
+        sources = filter(is_backward, node.predecessors())
+        if is_backward(node) and not seeded and preparations.issuperset(sources):
+            preparations.add(node)
+    graph.nodes.sort(key=preparations.__contains__)
+    graph.sort()
 
 
 def _as_view(node: Node, layouts: dict[Value, Layout]) -> Layout | None:
