@@ -100,7 +100,8 @@ def test_shards_merge_to_one_run_even_from_a_remote_worker(whole, cases, tmp_pat
 
 def test_expectations(cases, tmp_path):
     (tmp_path / "e.toml").write_text(
-        'list_unsupported = true\n[[expect]]\ncases = ["*/fine", "*/rude", "no/such"]\nreason = "r"\n'
+        "list_unsupported = true\n"
+        '[[expect]]\ncases = ["*/fine", "*/rude", "no/such"]\nreason = "r"\n'
         '[[expect]]\ncases = "*/raises"\noutcome = "error"\nreason = "r"\n'
         '[[loosen]]\ncases = "*/good"\nslack = 3\nreason = "rough"\n'
     )

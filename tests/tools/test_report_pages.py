@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -31,7 +32,7 @@ def chain(length, name="v"):
     names = [f"{name}{at}" for at in range(length + 1)]
     steps = [
         Step("Relu", origins=[b], reads=[a], writes=[b], notes=[f"because of {name}"])
-        for a, b in zip(names, names[1:], strict=False)
+        for a, b in pairwise(names)
     ]
     values = {
         v: Value("float32", [4], "activation" if at else "input", Place(f"b{at // 2}"))

@@ -1,7 +1,7 @@
 """One pytest item for each case, and what happens when it runs."""
 
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -112,6 +112,21 @@ class CaseRunner:
             detail,
         )
         return _Ran(judged, case.summary, [*lines, encode(judged)])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
+        """A case needs no set-up or tear-down, and reporting those costs as much as the case."""
+        config = item.config
+        if not isinstance(item, CaseItem) or item.own_markers or config.getoption("usepdb", False):
+            return None
+        capture = config.pluginmanager.get_plugin("capturemanager")
+        config.hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        with capture.item_capture("call", item) if capture else nullcontext():
+            call = pytest.CallInfo.from_call(item.runtest, "call", reraise=KeyboardInterrupt)
+        report = config.hook.pytest_runtest_makereport(item=item, call=call)
+        config.hook.pytest_runtest_logreport(report=report)
+        config.hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

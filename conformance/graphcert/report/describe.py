@@ -19,6 +19,11 @@ from graphcert.worker.wire import plain
 MAX_DRAWN_NODES = 80
 MAX_KEPT_STEPS = 10_000
 _FLAGS = ("inplace", "outline", "merge_duplicates", "fuse", "pipeline", "patterns", "ordering")
+_KIN = {
+    **dict.fromkeys(("int2", "uint2", "int4", "uint4"), "integers below 8 bits"),
+    **dict.fromkeys(("int8", "uint8", "int16", "uint16"), "narrow integers"),
+    **dict.fromkeys(("float16", "bfloat16"), "16-bit floats"),
+}
 
 
 def traits_of(case: Case, engine: Engine) -> list[str]:
@@ -29,6 +34,7 @@ def traits_of(case: Case, engine: Engine) -> list[str]:
     traits |= {f"{makers[x]} → {op}" for op, node in nodes for x in node.input if x in makers}
     edges = (*case.model.graph.input, *case.model.graph.output)
     traits |= {_type_name(value.type.tensor_type.elem_type) for value in edges}
+    traits |= {_KIN[name] for name in traits & _KIN.keys()}
     request = drop_undeclared(case.request, engine.description.capabilities)
     traits |= {f"{flag} on" for flag in (*_FLAGS, "memory_budget") if getattr(request, flag)}
     if request.recompute not in (None, "none"):

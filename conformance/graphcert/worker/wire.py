@@ -103,9 +103,11 @@ def plain(obj: Any) -> Any:
     """For msgspec: the built-in form of things that pass for strings, numbers and dicts."""
     if isinstance(obj, np.generic | np.ndarray):
         return obj.tolist()
-    for kind, convert in ((str, str), (int, int), (Mapping, dict)):
+    if isinstance(obj, Mapping):
+        return dict(obj)
+    for kind in (str, int):
         if isinstance(obj, kind):
-            return convert(obj)
+            return kind(obj)
     raise TypeError(f"a {type(obj).__name__} cannot be sent")
 
 

@@ -190,9 +190,10 @@ class PlanView {
 
   drawMemory() {
     const { y, height } = this.memoryPanel;
-    this.axis("Live memory", this.memoryPanel, this.peak);
+    const most = this.steps.slice(this.from, this.to).reduce((most, step) => Math.max(most, step.live), 1);
+    this.axis("Live memory", this.memoryPanel, most);
     for (let at = this.from; at < this.to; at += 1) {
-      const tall = (height * this.steps[at].live) / this.peak;
+      const tall = (height * this.steps[at].live) / most;
       this.block(at, at, y + height - tall, tall, this.steps[at].role);
     }
   }
