@@ -1,4 +1,4 @@
-"""The generator's graphs are valid and repeatable, and a campaign finds, groups and saves faults."""
+"""Random graphs are valid and repeatable, and a campaign finds, groups and saves faults."""
 
 from itertools import islice
 

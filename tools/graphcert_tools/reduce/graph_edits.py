@@ -83,7 +83,7 @@ def bypass_nodes(case: Case) -> Attempts:
         node = owner.node[index]
         result, operand = node.output[0], node.input[slot]
         if result in _output_names(owner):
-            node.CopyFrom(helper.make_node("Identity", [operand], [result], node.name))
+            node.CopyFrom(helper.make_node("Identity", [operand], [result], f"was_{node.name}"))
         else:
             del owner.node[index]
             for reader in all_nodes(model):
@@ -109,18 +109,38 @@ def unwrap(case: Case) -> Attempts:
     if case.model.functions:
         yield lambda: mended(replace(case, model=inliner.inline_local_functions(case.model)))
 
-    def take(index: int, side: int, model: ModelProto) -> None:
-        nodes = list(case.model.graph.node)
+    def take(which: int, index: int, side: int, model: ModelProto) -> None:
+        graph, nodes = list(graphs_of(model.graph))[which], list(graphs[which].node)
         arm = bodies(nodes[index])[side]
         pairs = zip(arm.output, nodes[index].output, strict=True)
         handovers = [helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs]
-        del model.graph.node[:]
-        model.graph.node.extend([*nodes[:index], *arm.node, *handovers, *nodes[index + 1 :]])
-        model.graph.initializer.extend(arm.initializer)
+        del graph.node[:]
+        graph.node.extend([*nodes[:index], *arm.node, *handovers, *nodes[index + 1 :]])
+        graph.initializer.extend(arm.initializer)
 
-    for index, node in enumerate(case.model.graph.node):
-        for side in (0, 1) if node.op_type == "If" else ():
-            yield partial(edited, case, partial(take, index, side))
+    graphs = list(graphs_of(case.model.graph))
+    for which, graph in enumerate(graphs):
+        for index, node in enumerate(graph.node):
+            for side in (0, 1) if node.op_type == "If" else ():
+                yield partial(edited, case, partial(take, which, index, side))
+
+
+def drop_last_identities(case: Case) -> Attempts:
+    """Where an Identity only makes an output, its operand can be that output."""
+    outputs = [value.name for value in case.model.graph.output]
+
+    def drop(index: int, model: ModelProto) -> None:
+        node = model.graph.node[index]
+        model.graph.output[outputs.index(node.output[0])].name = node.input[0]
+        del model.graph.node[index]
+
+    for index, node in enumerate(case.model.graph.node if case.request.anchors is None else ()):
+        if (
+            node.op_type == "Identity"
+            and node.output[0] in outputs
+            and node.input[0] not in outputs
+        ):
+            yield partial(edited, case, partial(drop, index))
 
 
 def simplify_nodes(case: Case) -> Attempts:

@@ -43,6 +43,7 @@ _EDITS: Sequence[_Edit] = (
     graph_edits.move_the_loss,
     graph_edits.unwrap,
     graph_edits.bypass_nodes,
+    graph_edits.drop_last_identities,
     data_edits.fix_sizes,
     data_edits.shrink_sizes,
     data_edits.shrink_axes,

@@ -170,16 +170,26 @@ def loops_agree(model: ModelProto) -> bool:
 def mended(case: Case) -> Case:
     """Drop what nothing reads, and every mention of what is gone. Changes the model in place."""
     model, graph = case.model, case.model.graph
-    used = {value.name for value in graph.output}.union(*map(names_read, graph.node))
+    used = _names_used(graph)
     called = {(node.domain, node.op_type) for node in all_nodes(model)}
     domains = {"", *(domain for domain, _ in called)}
     _retain(graph.input, lambda value: value.name in used)
-    _retain(graph.initializer, lambda tensor: tensor.name in used)
+    for inner in graphs_of(graph):
+        _drop_unread_constants(inner)
     _retain(model.functions, lambda function: (function.domain, function.name) in called)
     _retain(model.opset_import, lambda entry: entry.domain in domains)
     weights = {tensor.name for tensor in graph.initializer}
     runs = [Run(_only(run.feeds, used), _for(weights, run.optimizer)) for run in case.runs]
     return replace(case, request=_mended_request(case.request, graph, weights), runs=runs)
+
+
+def _names_used(graph: GraphProto) -> set[str]:
+    return {value.name for value in graph.output}.union(*map(names_read, graph.node))
+
+
+def _drop_unread_constants(graph: GraphProto) -> None:
+    used = _names_used(graph)
+    _retain(graph.initializer, lambda tensor: tensor.name in used)
 
 
 def _retain(entries: Any, keep: Callable[[Any], bool]) -> None:
