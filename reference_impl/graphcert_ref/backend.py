@@ -7,8 +7,7 @@ from onnx import ModelProto
 from graphcert.interface import Backend, Capability, Request
 from graphcert_ref.compiler import OPTIONAL_PASSES
 from graphcert_ref.program import Program, compile
-
-_NOT_OFFERED = {Capability.FUSE}
+from graphcert_ref.runtime.choice import EngineName, check_engine
 
 
 class ReferenceBackend(Backend):
@@ -16,11 +15,20 @@ class ReferenceBackend(Backend):
 
     name = "reference"
     version = version("graphcert")
-    capabilities = frozenset(Capability) - _NOT_OFFERED
+    capabilities = frozenset(Capability)
     passes = OPTIONAL_PASSES
+    engine: EngineName = "numpy"
 
     def __init__(self, verify: str = "0") -> None:
+        check_engine(self.engine)
         self._verify = verify.lower() not in ("0", "false", "no")
 
     def compile(self, model: ModelProto, request: Request) -> Program:
-        return compile(model, request, verify=self._verify)
+        return compile(model, request, engine=self.engine, verify=self._verify)
+
+
+class JitBackend(ReferenceBackend):
+    """The same plans, on the tuned engine however small they are."""
+
+    name = "reference-jit"
+    engine: EngineName = "jit"

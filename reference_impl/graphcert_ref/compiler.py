@@ -20,6 +20,7 @@ from graphcert_ref.passes.budget import FitBudget
 from graphcert_ref.passes.devices import AssignDevices, InsertCopies
 from graphcert_ref.passes.duplicates import MergeDuplicates
 from graphcert_ref.passes.fold import Fold
+from graphcert_ref.passes.fuse import Fuse
 from graphcert_ref.passes.inplace import Inplace
 from graphcert_ref.passes.lower import Lower
 from graphcert_ref.passes.merge_updates import MergeUpdates
@@ -36,11 +37,15 @@ OPTIONAL_PASSES = (
     "patterns",
     "recompute",
     "merge_updates",
+    "fuse",
     "outline",
     "merge_duplicates",
     "inplace",
 )
 """Those that `disabled_passes` may name."""
+
+_WORTH_FUSING = 1024
+"""Elements. Unless `fuse` is asked for, smaller nodes stay apart, which makes plans easier to read."""
 
 _ALWAYS_IN_EFFECT = ("MatMulOp", "ConvDataGrad", "SplitGradOpToConcat", "ScanToLoop")
 """Patterns whose work is done by the importer or by an op's own kernel. Naming them is harmless."""
@@ -89,6 +94,7 @@ def passes_for(request: Request) -> list[Pass]:
             (MergeUpdates(request.merge_updates or "none", merge_threshold), trains),
             (InsertCopies(), True),
             (InsertStashes(), True),
+            (Fuse() if request.fuse else Fuse(_WORTH_FUSING), request.fuse is not False),
             (Schedule(), outlines or overwrites),
             (Outline(threshold, request.outline_trim is not False), outlines),
             (MergeDuplicates(), request.merge_duplicates is not False),

@@ -19,7 +19,7 @@ from graphcert_ref.importer.module import Importer
 from graphcert_ref.ir import Module, Type
 from graphcert_ref.ir.text import to_text
 from graphcert_ref.passes.updates import moments_for, step_for
-from graphcert_ref.runtime.engine import Engine
+from graphcert_ref.runtime.choice import EngineName, check_engine, first_jit_run, new_engine
 from graphcert_ref.runtime.executor import Executor
 from graphcert_ref.runtime.plan import plan_of
 
@@ -30,12 +30,18 @@ CACHED_PLANS = 16
 class _Variant:
     """The program for one set of feed shapes."""
 
-    def __init__(self, compilation: Compilation, engine: Engine) -> None:
-        self.compilation, self._engine = compilation, engine
+    def __init__(self, compilation: Compilation, engine: EngineName) -> None:
+        self.compilation = compilation
+        self._runs_until_jit = first_jit_run(engine, compilation.module)
+        self._executor: Executor | None = None
 
-    @functools.cached_property
-    def executor(self) -> Executor:
-        return Executor(self.compilation.module, self._engine)
+    def next_executor(self) -> Executor:
+        """All that lasts from run to run is in the module, so a new executor can take over."""
+        if self._executor is None or self._runs_until_jit == 0:
+            engine = new_engine(jit=self._runs_until_jit == 0)
+            self._executor = Executor(self.compilation.module, engine)
+        self._runs_until_jit -= 1
+        return self._executor
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -45,8 +51,11 @@ class _Variant:
 class Program(interface.Program):
     """Compiled at once if the model and request give every shape, and else on the first run."""
 
-    def __init__(self, model: ModelProto, request: Request, engine: Engine, verify: bool) -> None:
+    def __init__(
+        self, model: ModelProto, request: Request, engine: EngineName, verify: bool
+    ) -> None:
         check_switches(request)
+        check_engine(engine)
         model = ready_to_train(model, request)
         self._engine, self._verify = engine, verify
         self._inputs = Inputs(model, request)
@@ -91,7 +100,7 @@ class Program(interface.Program):
         if self.request.stop_after is not None:
             raise BadInput(f"a program that stops after {self.request.stop_after!r} cannot run")
         self._types, contents = self._inputs.check(feeds)
-        self._latest_run = self._variant().executor
+        self._latest_run = self._variant().next_executor()
         return self._latest_run.run(contents)
 
     def plan(self) -> Plan:
@@ -178,8 +187,8 @@ def compile(
     model: ModelSource,
     request: Request | None = None,
     *,
-    engine: Engine | None = None,
+    engine: EngineName = "auto",
     verify: bool = False,
 ) -> Program:
     """Compile a ModelProto or an ONNX file. `verify` checks the IR after every pass."""
-    return Program(open_model(model), request or Request(), engine or Engine(), verify)
+    return Program(open_model(model), request or Request(), engine, verify)

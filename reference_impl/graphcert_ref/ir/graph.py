@@ -124,6 +124,7 @@ class Graph:
         for node in self.nodes:
             inputs, outputs = map(twin_of, node.inputs), map(twin_of, node.outputs)
             made[node] = twin.add(node.op, list(inputs), list(outputs), like=node)
+            made[node].body = node.body
             made[node].graphs = tuple(graph.copy() for graph in node.graphs)
             for earlier, tied in node.after.items():
                 twin.order(made[earlier], made[node], tied)

@@ -26,16 +26,18 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype in HALVES else x
 
 
-def blocks(shape: Sequence[int], whole: Collection[int] = ()) -> list[Block]:
-    """Pieces of about BLOCK_ELEMENTS that cover `shape`, and never cut the axes `whole`."""
+def blocks(
+    shape: Sequence[int], whole: Collection[int] = (), elements: int = BLOCK_ELEMENTS
+) -> list[Block]:
+    """Pieces of about so many elements that cover `shape`, and never cut the axes `whole`."""
     size = prod(shape)
     cuts = []
     for axis, length in enumerate(shape):
-        if size <= BLOCK_ELEMENTS or axis in whole:
+        if size <= elements or axis in whole:
             cuts.append([_ALL])
             continue
         size //= length
-        step = max(1, BLOCK_ELEMENTS // size)
+        step = max(1, elements // size)
         cuts.append([slice(start, start + step) for start in range(0, length, step)])
         size *= step
     return list(product(*cuts))

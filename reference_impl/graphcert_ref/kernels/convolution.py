@@ -12,6 +12,7 @@ import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.kernels.blocks import carve, carved_bytes
+from graphcert_ref.kernels.machine import Machine, plus, same, zero
 from graphcert_ref.kernels.windows import Window
 
 BLOCK_BYTES = 4 << 20
@@ -60,66 +61,69 @@ class Convolution:
             sizes.append(self.maps * self._depth)
         return sum(carved_bytes(int(size) * self._itemsize) for size in sizes)
 
-    def forward(self, x: Array, w: Array, y: Array, scratch: Array) -> None:
+    def forward(self, on: Machine, x: Array, w: Array, y: Array, scratch: Array) -> None:
         if self._empty:
-            y[...] = 0
+            on.apply(zero, y)
         elif self.window.pointwise:
-            self._mix_channels(self._weights(w), x, y)
+            self._mix_channels(on, self._weights(on, w), x, y)
         else:
-            matrix = self._weights(w)
-            for block, columns, rest in self._unfolded(x, scratch):
+            matrix = self._weights(on, w)
+            for block, columns, rest in self._unfolded(on, x, scratch):
                 target = y[block.images, :, block.rows].swapaxes(0, 1)
                 if target.shape[1] == 1 and y.flags.c_contiguous:
-                    _product(matrix, columns, self._grouped(target))
+                    on.multiply(matrix, columns, self._grouped(target))
                 else:
                     result, _ = carve(rest, target.shape, y.dtype)
-                    _product(matrix, columns, self._grouped(result))
-                    target[...] = result
+                    on.multiply(matrix, columns, self._grouped(result))
+                    on.apply(same, target, result)
 
-    def data_gradient(self, dy: Array, w: Array, dx: Array, scratch: Array) -> None:
+    def data_gradient(self, on: Machine, dy: Array, w: Array, dx: Array, scratch: Array) -> None:
         """The transposed convolution."""
         if self.window.pointwise and not self._empty:
-            self._mix_channels(self._weights(w).swapaxes(1, 2), dy, dx)
+            self._mix_channels(on, self._weights(on, w).swapaxes(1, 2), dy, dx)
             return
-        dx[...] = 0
+        on.apply(zero, dx)
         for block in self._blocks:
             columns, rest = self._columns(block, scratch, dx)
-            maps, _ = self._maps(block, dy, rest)
-            _product(self._weights(w).swapaxes(1, 2), maps, self._grouped(columns))
+            maps, _ = self._maps(on, block, dy, rest)
+            on.multiply(self._weights(on, w).swapaxes(1, 2), maps, self._grouped(columns))
             target = dx[block.images].swapaxes(0, 1)
             for tap in block.window.taps:
                 region = target[tap.inputs]
-                region += columns[:, tap.position][tap.outputs]
+                on.apply(plus, region, region, columns[:, tap.position][tap.outputs])
 
-    def weight_gradient(self, dy: Array, x: Array, dw: Array, scratch: Array) -> None:
+    def weight_gradient(self, on: Machine, dy: Array, x: Array, dw: Array, scratch: Array) -> None:
         if self._empty:
-            dw[...] = 0
+            on.apply(zero, dw)
             return
-        total = self._weights(dw)
-        for number, (block, columns, rest) in enumerate(self._unfolded(x, scratch)):
-            maps, rest = self._maps(block, dy, rest)
-            term = carve(rest, total.shape, dw.dtype)[0] if number else total
-            _product(maps, columns.swapaxes(1, 2), term)
-            if number:
-                total += term
+        total = self._weights(on, dw)
+        for number, (block, columns, rest) in enumerate(self._unfolded(on, x, scratch)):
+            maps, rest = self._maps(on, block, dy, rest)
+            spare = carve(rest, total.shape, dw.dtype)[0] if number else None
+            on.multiply(maps, columns.swapaxes(1, 2), total, spare)
         _settle(total, dw)
 
-    def _mix_channels(self, matrix: Array, source: Array, target: Array) -> None:
-        result = self._per_image(target)
-        _product(matrix, self._per_image(source), result)
+    def _mix_channels(self, on: Machine, matrix: Array, source: Array, target: Array) -> None:
+        result = self._per_image(on, target)
+        on.multiply(matrix, self._per_image(on, source), result)
         _settle(result, target)
 
-    def _unfolded(self, x: Array, scratch: Array) -> Iterator[tuple[_Block, Array, Array]]:
+    def _unfolded(
+        self, on: Machine, x: Array, scratch: Array
+    ) -> Iterator[tuple[_Block, Array, Array]]:
         zeroed = None
         for block in self._blocks:
             columns, rest = self._columns(block, scratch, x)
+            source = x[block.images].swapaxes(0, 1)
+            if self.window.pointwise and source.shape[1] == 1 and x.flags.c_contiguous:
+                yield block, self._grouped(source[:, :, block.rows]), rest
+                continue
             # Taps never write the padding, so its zeros last while the geometry does.
             if block.window.padded and zeroed != (block.rows, columns.shape):
-                columns[...] = 0
+                on.apply(zero, columns)
             zeroed = (block.rows, columns.shape)
-            source = x[block.images].swapaxes(0, 1)
             for tap in block.window.taps:
-                columns[:, tap.position][tap.outputs] = source[tap.inputs]
+                on.apply(same, columns[:, tap.position][tap.outputs], source[tap.inputs])
             yield block, self._grouped(columns), rest
 
     def _columns(self, block: _Block, scratch: Array, like: Array) -> tuple[Array, Array]:
@@ -127,35 +131,30 @@ class Convolution:
         shape = (self.channels, self.window.size, images, *block.window.outputs)
         return carve(scratch, shape, like.dtype)
 
-    def _maps(self, block: _Block, dy: Array, scratch: Array) -> tuple[Array, Array]:
+    def _maps(self, on: Machine, block: _Block, dy: Array, scratch: Array) -> tuple[Array, Array]:
         """A block of `dy` as matrices, and the scratch that is left."""
         source = dy[block.images, :, block.rows].swapaxes(0, 1)
         if source.shape[1] == 1 and dy.flags.c_contiguous:
             return self._grouped(source), scratch
         copy, rest = carve(scratch, source.shape, dy.dtype)
-        copy[...] = source
+        on.apply(same, copy, source)
         return self._grouped(copy), rest
 
-    def _weights(self, w: Array) -> Array:
-        return w.reshape(self.groups, self.maps // self.groups, self._depth)
+    def _weights(self, on: Machine, w: Array) -> Array:
+        return on.reshape(w, (self.groups, self.maps // self.groups, self._depth))
 
     def _grouped(self, array: Array) -> Array:
         """`[..., images, *spatial]` as one matrix per group."""
         return array.reshape(self.groups, -1, prod(array.shape[-1 - len(self.window.kernel) :]))
 
-    def _per_image(self, array: Array) -> Array:
-        return array.reshape(len(array), self.groups, -1, prod(array.shape[2:]))
+    def _per_image(self, on: Machine, array: Array) -> Array:
+        return on.reshape(array, (len(array), self.groups, -1, prod(array.shape[2:])))
 
 
 def _even_step(count: int, most: int) -> int:
     """The step that cuts `count` into the fewest nearly equal parts of at most `most`."""
     parts = -(-count // max(most, 1))
     return -(-count // parts)
-
-
-def _product(a: Array, b: Array, out: Array) -> None:
-    # numpy does not hand outer products to BLAS.
-    (np.multiply if a.shape[-1] == 1 else np.matmul)(a, b, out=out)
 
 
 def _settle(reshaped: Array, target: Array) -> None:

@@ -4,25 +4,24 @@ import functools
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Shape, Type, Value
 from graphcert_ref.kernels.blocks import (
     wide,
 )
 from graphcert_ref.kernels.convolution import Convolution
+from graphcert_ref.kernels.machine import Machine, plus
 from graphcert_ref.kernels.windows import Window
-from graphcert_ref.ops.definition import Backward, Kernel, Results, Writer
+from graphcert_ref.ops.definition import Backward, Results, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.joining import pad
-from graphcert_ref.ops.kinds import Product, along, common_dtype
+from graphcert_ref.ops.kinds import Composed, Product, along, common_dtype
 from graphcert_ref.ops.registry import op
 from graphcert_ref.ops.sliding import Sliding, read_transposed_window, read_window
 from graphcert_ref.ops.source import Source
 
 
-class _Convolving(Product, Sliding, frozen=True):
+class _Convolving(Product, Composed, Sliding, frozen=True):
     """One of the three products among `x`, `w` and `y` of a convolution over `window`."""
 
     window: Window
@@ -62,16 +61,9 @@ def _group(source: Source) -> int:
     return group
 
 
-def _with_bias(product: Kernel, out: Array, bias: Sequence[Array]) -> Kernel:
-    if not bias:
-        return product
-    added = along(bias[0], 1, out.ndim)
-
-    def run() -> None:
-        product()
-        np.add(out, added, out=out)
-
-    return run
+def _add_bias(on: Machine, out: Array, bias: Sequence[Array]) -> None:
+    for vector in bias:
+        on.apply(plus, out, out, along(vector, 1, out.ndim))
 
 
 def _bias_gradient(dy: Tensor) -> Tensor:
@@ -92,11 +84,10 @@ class Conv(_Convolving, frozen=True):
         _check_operands(x, w, w.shape[1] * self.group, w.shape[0], bias)
         return Type(x.dtype, (x.shape[0], w.shape[0], *self.window.outputs))
 
-    def bind_wide(self, inputs: Sequence[Array], out: Array, scratch: Array) -> Kernel:
+    def perform(self, on: Machine, inputs: Sequence[Array], out: Array, scratch: Array) -> None:
         x, w, *bias = inputs
-        return _with_bias(
-            functools.partial(self.algorithm(x, w).forward, x, w, out, scratch), out, bias
-        )
+        self.algorithm(x, w).forward(on, x, w, out, scratch)
+        _add_bias(on, out, bias)
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         x, w, *bias = at.inputs
@@ -132,10 +123,10 @@ class ConvTranspose(_Convolving, frozen=True):
         _check_operands(y, w, w.shape[0], channels, bias)
         return Type(y.dtype, (y.shape[0], channels, *self.window.inputs))
 
-    def bind_wide(self, inputs: Sequence[Array], out: Array, scratch: Array) -> Kernel:
+    def perform(self, on: Machine, inputs: Sequence[Array], out: Array, scratch: Array) -> None:
         y, w, *bias = inputs
-        product = functools.partial(self.algorithm(y, w).data_gradient, y, w, out, scratch)
-        return _with_bias(product, out, bias)
+        self.algorithm(y, w).data_gradient(on, y, w, out, scratch)
+        _add_bias(on, out, bias)
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         y, w, *bias = at.inputs
@@ -172,8 +163,9 @@ class ConvWeightGrad(_Convolving, frozen=True):
     def work_bytes(self, node: Node) -> int:
         return self.algorithm(*node.inputs).scratch_bytes(for_weights=True)
 
-    def bind_wide(self, inputs: Sequence[Array], out: Array, scratch: Array) -> Kernel:
-        return functools.partial(self.algorithm(*inputs).weight_gradient, *inputs, out, scratch)
+    def perform(self, on: Machine, inputs: Sequence[Array], out: Array, scratch: Array) -> None:
+        dy, x = inputs
+        self.algorithm(dy, x).weight_gradient(on, dy, x, out, scratch)
 
     def expand(self, g: Emitter, dy: Tensor, x: Tensor) -> Results:
         """A convolution of `x` by `dy`, in which the batch and the channels trade places."""

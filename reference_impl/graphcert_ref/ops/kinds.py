@@ -21,6 +21,7 @@ from graphcert_ref.kernels.blocks import (
     wide,
     widened,
 )
+from graphcert_ref.kernels.machine import Machine
 from graphcert_ref.ops import registry
 from graphcert_ref.ops.definition import Backward, Kernel, NoGradient, Op, Results, Trait
 from graphcert_ref.ops.emitter import Emitter, Tensor
@@ -76,7 +77,7 @@ class Formula(Op, frozen=True):
         return functools.partial(self._run_blocks, inputs, outputs, pieces, summed)
 
     def _run_whole(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        results = _several(self.formula(NUMPY, *map(widened, inputs)))
+        results = several(self.formula(NUMPY, *map(widened, inputs)))
         for out, result in zip(outputs, results, strict=True):
             out[...] = result
 
@@ -91,7 +92,7 @@ class Formula(Op, frozen=True):
         totals = {i: np.zeros(y.shape) for i, y in enumerate(outputs) if summed[i]}
         for block in pieces:
             results = self.formula(NUMPY, *[widened(part(x, block)) for x in inputs])
-            for position, result in enumerate(_several(results)):
+            for position, result in enumerate(several(results)):
                 if position in totals:
                     part(totals[position], block)[...] += result
                 else:
@@ -101,7 +102,7 @@ class Formula(Op, frozen=True):
 
     def expand(self, g: Emitter, *inputs: Tensor) -> Results | None:
         operands = [cast(x, wide(x.dtype)).reshape(self.aligned(x.shape)) for x in inputs]
-        results = _several(self.formula(g, *operands))
+        results = several(self.formula(g, *operands))
         types = self.result_types([x.value for x in inputs])
         return [
             cast(y, dtype).reshape(shape or ())
@@ -113,7 +114,7 @@ class Formula(Op, frozen=True):
         return [i for i, x in enumerate(node.inputs) if x.size == size and x.dtype == dtype]
 
 
-def _several(results: Any) -> tuple[Any, ...]:
+def several(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
@@ -193,6 +194,17 @@ class _NumpyMath:
 
 
 NUMPY = _NumpyMath()
+AT_ONCE = Machine(NUMPY)
+
+
+class Composed(Op, frozen=True):
+    """An op whose kernel is written against a `Machine`, so that every engine can run it."""
+
+    def perform(self, on: Machine, inputs: Sequence[Array], out: Array, scratch: Array) -> None:
+        raise NotImplementedError
+
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array], scratch: Array) -> Kernel:
+        return functools.partial(self.perform, AT_ONCE, inputs, outputs[0], scratch)
 
 
 class Product(Op, frozen=True):

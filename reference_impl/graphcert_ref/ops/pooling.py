@@ -11,13 +11,14 @@ from graphcert_ref.kernels import pooling
 from graphcert_ref.kernels.blocks import (
     wide,
 )
+from graphcert_ref.kernels.machine import Machine
 from graphcert_ref.kernels.resampling import Taps
 from graphcert_ref.kernels.windows import Window
 from graphcert_ref.ops.definition import Backward, Results, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.indexing import scatter_flat
 from graphcert_ref.ops.joining import pad
-from graphcert_ref.ops.kinds import cast
+from graphcert_ref.ops.kinds import Composed, cast
 from graphcert_ref.ops.reductions import Length
 from graphcert_ref.ops.registry import loads, op
 from graphcert_ref.ops.resampling import Resample
@@ -30,7 +31,7 @@ def _window(source: Source) -> Window:
 
 
 @op("MaxPool")
-class MaxPool(Sliding, frozen=True):
+class MaxPool(Composed, Sliding, frozen=True):
     window: Window
 
     @classmethod
@@ -44,11 +45,11 @@ class MaxPool(Sliding, frozen=True):
     def infer(self, x: Value) -> Type:
         return Type(x.dtype, (*x.shape[:2], *self.window.outputs))
 
-    def run(self, x: Array, *, out: Array) -> None:
-        pooling.maxima(self.window, x, out)
+    def perform(self, on: Machine, inputs: Sequence[Array], out: Array, scratch: Array) -> None:
+        pooling.maxima(on, self.window, inputs[0], out)
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
-        return [g(MaxPoolGrad(self.window), at.grad, at.inputs[0], at.outputs[0])]
+        return [g(MaxPoolGrad(self.window), at.grad, at.inputs[0])]
 
     def is_identity(self, node: Node) -> bool:
         return self.window.pointwise
@@ -73,21 +74,26 @@ class MaxPoolIndices(Sliding, frozen=True):
 
 
 @op()
-class MaxPoolGrad(Sliding, frozen=True):
+class MaxPoolGrad(Composed, Sliding, frozen=True):
     """Equal maxima of a window share its gradient."""
 
     window: Window
 
-    def infer(self, dy: Value, x: Value, y: Value) -> Type:
+    def infer(self, dy: Value, x: Value) -> Type:
         return x.type
 
-    def run(self, dy: Array, x: Array, y: Array, *, out: Array) -> None:
-        pooling.share_among_maxima(self.window, dy, x, y, out)
+    def scratch_bytes(self, node: Node) -> int:
+        return pooling.sharing_bytes(self.window, node.output.shape, node.output.dtype)
+
+    def perform(self, on: Machine, inputs: Sequence[Array], out: Array, scratch: Array) -> None:
+        dy, x = inputs
+        pooling.share_among_maxima(on, self.window, dy, x, out, scratch)
 
     def overwritable(self, node: Node) -> Sequence[int]:
         return (1,)
 
-    def expand(self, g: Emitter, dy: Tensor, x: Tensor, y: Tensor) -> Results:
+    def expand(self, g: Emitter, dy: Tensor, x: Tensor) -> Results:
+        y = g(MaxPool(self.window), x)
         planes, area = prod(x.shape[:2]), prod(self.window.inputs)
         table = g.constant(pooling.source_table(self.window))
         # The padding is one more element, which equals no maximum.

@@ -6,6 +6,8 @@ from graphcert.interface import Array
 from graphcert_ref.ir import Node
 from graphcert_ref.ops.definition import Kernel
 
+Bound = tuple[Node, Kernel]
+
 
 class Engine:
     """Runs each op's own numpy kernel. Another engine overrides `bind` for the nodes it speeds up."""
@@ -15,3 +17,7 @@ class Engine:
     ) -> Kernel:
         """Called once for each node, with views of the memory that the plan gave it."""
         return node.op.bind(inputs, outputs, scratch)
+
+    def join(self, kernels: Sequence[Bound]) -> list[Bound]:
+        """Called once for each stretch of kernels that always run one after another."""
+        return list(kernels)

@@ -39,7 +39,7 @@ class Trace:
                 part.origins,
                 micro_batch - self.first_micro_batch,
                 node.stage,
-                stretch.frame.shares_memory(node),
+                None if node.body else stretch.frame.shares_memory(node),
             )
             for stretch, micro_batch in self.entries
             for node in stretch.nodes
@@ -89,7 +89,11 @@ class Frame:
             stretches[-1].nodes.append(node)
             if not node.is_view:
                 stretches[-1].kernels.append((node, self._kernel(node)))
-        return [stretch for stretch in stretches if stretch.nodes or stretch.kernels]
+        return [
+            stretch._replace(kernels=self._engine.join(stretch.kernels))
+            for stretch in stretches
+            if stretch.nodes or stretch.kernels
+        ]
 
     def _kernel(self, node: Node) -> Kernel:
         inputs = [self._arrays[value] for value in node.inputs]

@@ -1,0 +1,109 @@
+"""The machine that notes its work down as calls of compiled kernels, to be run many times."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from graphcert.interface import Array
+from graphcert_ref.jit.blas import product_calls
+from graphcert_ref.jit.jobs import Call, Stage
+from graphcert_ref.jit.linker import address_of
+from graphcert_ref.jit.nests import Part, Spec, arrange, trace
+from graphcert_ref.jit.terms import Declined
+from graphcert_ref.kernels.machine import Machine, zero
+
+_LARGEST_TALLY = 1 << 16
+
+
+class Recorder(Machine):
+    """Raises `Declined` for work that it has no code for."""
+
+    def __init__(self, threads: int) -> None:
+        self.stages: list[Stage] = []
+        self._threads = threads
+        self._tallies: dict[Hashable, Array] = {}
+        self._arranged: dict[Hashable, tuple[int, list[Part], list[int]]] = {}
+
+    def apply(self, formula: Callable[..., Any], out: Array, *operands: Array) -> None:
+        self.evaluate(formula, formula, operands, [out])
+
+    def multiply(self, a: Array, b: Array, out: Array, spare: Array | None = None) -> None:
+        self.stages.append(product_calls(a, b, out, spare is not None, self._threads))
+
+    def reshape(self, array: Array, shape: Sequence[int]) -> Array:
+        try:
+            return array.reshape(shape, copy=False)
+        except ValueError:
+            raise Declined from None
+
+    def evaluate(
+        self,
+        identity: Hashable,
+        formula: Callable[..., Any],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+    ) -> None:
+        """A formula with reductions and several results. Equal formulas have equal `identity`."""
+        if not all(x.size for x in (*inputs, *outputs)):
+            raise Declined
+        kernel, parts, summed = self._arrange(identity, formula, inputs, outputs, self._threads)
+        # Each thread sums into a tally of its own, and the tallies are added up afterwards.
+        tallies = {at: self._tally(at, outputs[at]) for at in summed}
+        stage = []
+        for thread, part in enumerate(parts):
+            own = {at: tally[thread, ...] for at, tally in tallies.items()}
+            arrays = [*inputs, *(own.get(at, out) for at, out in enumerate(outputs))]
+            stage.append([*map(self._clearing, own.values()), _call(kernel, part, arrays)])
+        self.stages.append(stage)
+        for at, tally in tallies.items():
+            self.apply(_total, outputs[at], *(tally[thread, ...] for thread in range(len(parts))))
+
+    def _arrange(
+        self,
+        identity: Hashable,
+        formula: Callable[..., Any],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        threads: int,
+    ) -> tuple[int, list[Part], list[int]]:
+        given, made = list(map(_spec, inputs)), list(map(_spec, outputs))
+        key = (identity, *given, *made, threads)
+        if key not in self._arranged:
+            traces = trace(formula, given, made)
+            summed = [at for at, result in enumerate(traces.results) if result.adds]
+            for at in summed:
+                made[at] = _spec(self._tally(at, outputs[at])[0, ...])
+            nest, parts = arrange(traces, given + made, threads)
+            self._arranged[key] = address_of(nest, nest.write), parts, summed
+        return self._arranged[key]
+
+    def _clearing(self, array: Array) -> Call:
+        kernel, (part,), _ = self._arrange(zero, zero, (), [array], 1)
+        return _call(kernel, part, [array])
+
+    def _tally(self, position: int, out: Array) -> Array:
+        if out.size > _LARGEST_TALLY:
+            raise Declined
+        key = (position, out.shape, out.dtype)
+        if key not in self._tallies:
+            apart = np.empty((self._threads, out.size + 16), out.dtype)  # in separate cache lines
+            self._tallies[key] = apart[:, : out.size].reshape(
+                (self._threads, *out.shape), copy=False
+            )
+        return self._tallies[key]
+
+
+def _total(m: Any, *terms: Any) -> Any:
+    return reduce(add, terms)
+
+
+def _spec(x: Array) -> Spec:
+    return Spec(x.dtype, x.shape, x.strides)
+
+
+def _call(kernel: int, part: Part, arrays: Sequence[Array]) -> Call:
+    starts = (x.ctypes.data + offset for x, offset in zip(arrays, part.offsets, strict=True))
+    return [kernel, *starts, *part.words]
