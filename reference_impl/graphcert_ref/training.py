@@ -198,7 +198,9 @@ def _result(model: ModelProto, output: str | None) -> ValueInfoProto:
     if output is None and len(outputs) != 1:
         raise BadInput(f"say which `output` to train: the model has {', '.join(outputs) or 'none'}")
     name = output or outputs[0]
-    info = next((info for info in model.graph.output if info.name == name), None)
+    info: ValueInfoProto | None = next(
+        (info for info in model.graph.output if info.name == name), None
+    )
     if info is None or not info.type.tensor_type.HasField("shape"):
         inferred = onnx.shape_inference.infer_shapes(model).graph
         known = {info.name: info for info in (*inferred.value_info, *inferred.output)}

@@ -69,6 +69,8 @@ def _export(network, exporter, folder):
 
     torch.manual_seed(0)
     module, feeds = getattr(torch_networks, network)()
+    if exporter == "dynamo":
+        module.eval()  # it writes every BatchNormalization in the inference form
     # Folding, the default, renames parameters, so that only the losses can be compared.
     options = {
         "dynamo-folded": {"dynamo": True, "external_data": False, "verbose": False},

@@ -151,7 +151,7 @@ class _Reach:
         key = (node.domain, node.op_type, node.overload)
         function = self._functions.get(key)
         if function is None or depth > _MAX_CALL_DEPTH:
-            return node.input[: _LEARNED_OPERANDS.get(node.op_type)]
+            return list(node.input)[: _LEARNED_OPERANDS.get(node.op_type)]
         if key not in self._through:
             reached = self.of(function.node, function.output, depth + 1)
             self._through[key] = [name in reached for name in function.input]

@@ -70,7 +70,7 @@ class Taps:
 
     def apply(self, x: Array, axis: int) -> Array:
         if self.selects:
-            return x.take(self.indices[0], axis)
+            return np.asarray(x.take(self.indices[0], axis))
         terms = widened(x).take(self.indices, axis)
         terms *= self.weights.astype(terms.dtype).reshape(
             *self.weights.shape, *[1] * (x.ndim - axis - 1)

@@ -143,7 +143,8 @@ class ConvTranspose(_Convolving, frozen=True):
     def expand(self, g: Emitter, y: Tensor, w: Tensor, *bias: Tensor) -> Results:
         window = self.window
         whole = g(ConvTranspose(window.unpadded(), self.group), y, w)
-        x = pad(whole, *([0, 0, *(-n for n in side)] for side in (window.before, window.after)))
+        before, after = ([0, 0, *(-n for n in side)] for side in (window.before, window.after))
+        x = pad(whole, before, after)
         return x + bias[0].reshape((x.shape[1], *[1] * len(window.kernel))) if bias else x
 
 

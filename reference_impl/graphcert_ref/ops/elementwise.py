@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from onnx import helper
@@ -69,7 +69,7 @@ class IntegerDiv(Elementwise, frozen=True):
 class Mod(Elementwise, frozen=True):
     """The remainder with the sign of the divisor."""
 
-    ufunc = np.mod
+    ufunc: ClassVar[np.ufunc] = np.mod
 
     @classmethod
     def load(cls, g: Emitter, source: Source) -> Results:
@@ -189,7 +189,7 @@ class Mean(Variadic, frozen=True):
 
 @op("Max")
 class Max(Variadic, frozen=True):
-    ufunc = np.maximum
+    ufunc: ClassVar[np.ufunc] = np.maximum
 
     def vjp(self, g: Emitter, dy: Tensor, y: Tensor, *operands: Tensor) -> Results:
         best = g(self, *operands)  # not `y`: a recomputed operand may differ in its last bit

@@ -142,8 +142,8 @@ class Pad(Op, frozen=True):
     def _inside(self, shape: Shape) -> tuple[slice, ...]:
         return tuple(slice(start, start + n) for start, n in zip(self.before, shape, strict=True))
 
-    def slot(self, node: Node, position: int) -> tuple[slice, ...]:
-        return self._inside(node.inputs[0].shape)
+    def slot(self, node: Node, position: int) -> tuple[slice, ...] | None:
+        return self._inside(node.inputs[0].shape) if node.inputs[0].size else None
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         return [g(Slice(self.before, (1,) * len(self.before), at.inputs[0].shape), at.grad)]

@@ -198,18 +198,13 @@ def _cells(source: Source, directions: int) -> list[Cell]:
     each = len(defaults)
     if len(functions) < each * directions:
         raise ValueError(f"it needs {each * directions} activations, not {len(functions)}")
-    makers: dict[str, Callable[..., Cell]] = {
-        "RNN": cells.SimpleCell,
-        "GRU": lambda *common: cells.GRUCell(*common, bool(given.get("linear_before_reset"))),
-        "LSTM": lambda *common: cells.LSTMCell(
-            *common, source.optional(7) is not None, bool(given["input_forget"])
-        ),
+    clip, peepholes = given.get("clip"), source.optional(7) is not None
+    makers: dict[str, Callable[[tuple[Function, ...]], Cell]] = {
+        "RNN": lambda own: cells.SimpleCell(own, clip),
+        "GRU": lambda own: cells.GRUCell(own, clip, bool(given.get("linear_before_reset"))),
+        "LSTM": lambda own: cells.LSTMCell(own, clip, peepholes, bool(given["input_forget"])),
     }
-    make = makers[source.op_type]
-    return [
-        make(tuple(functions[d * each : (d + 1) * each]), given.get("clip"))
-        for d in range(directions)
-    ]
+    return [makers[source.op_type](tuple(functions[d * each :][:each])) for d in range(directions)]
 
 
 @loads(*_LAYERS)

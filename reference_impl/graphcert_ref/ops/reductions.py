@@ -13,6 +13,7 @@ from graphcert_ref.kernels import primitives
 from graphcert_ref.kernels.blocks import (
     FLOATS,
     blocks,
+    part,
     wide,
 )
 from graphcert_ref.ops.constants import number
@@ -66,7 +67,7 @@ class Reduction(Op, frozen=True):
         target = out.reshape(kept, copy=False)
         for block in blocks(kept):
             cuts = tuple(slice(None) if i in self.axes else cut for i, cut in enumerate(block))
-            target[cuts] = self.reduce(x[(..., *cuts)])
+            target[cuts] = self.reduce(part(x, cuts))
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         (x,), (y,) = at.inputs, at.outputs

@@ -1,0 +1,17 @@
+import re
+from pathlib import Path
+
+import pytest
+from downloads import downloaded
+
+PAGE = Path(__file__).parents[2] / "docs" / "training.md"
+
+
+@pytest.mark.slow
+def test_the_example_fine_tunes_minilm():
+    pytest.importorskip("vaderSentiment")
+    downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    (code,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
+    names = {}
+    exec(code, names)
+    assert names["before"] < 0.65 and names["after"] > 0.8
