@@ -1,0 +1,33 @@
+"""Checks that random draws are independent."""
+
+from itertools import combinations
+
+import numpy as np
+
+from graphcert.checks.base import Evidence, Held, Violation
+from graphcert.checks.values import ValueCheck
+
+
+class DrawsDiffer(ValueCheck, frozen=True):
+    """No two of these anchors are equal, in any micro-batch. Each must hold 64 random bits or more.
+
+    With `across_runs`, neither are two from different runs.
+    """
+
+    anchors: tuple[str, ...]
+    across_runs: bool = False
+
+    def judge(self, evidence: Evidence) -> Held:
+        runs = evidence.seen.runs if self.across_runs else evidence.seen.runs[:1]
+        draws = {}
+        for number, run in enumerate(runs, 1):
+            for name in self.anchors:
+                if name not in run.anchors:
+                    raise Violation(f"a result named {name!r}", "none", "missing result")
+                for index in np.ndindex(evidence.case.request.leading_shape):
+                    where = f"run {number}" + (f", micro-batch {index}" if index else "")
+                    draws[f"{name!r} in {where}"] = run.anchors[name][index]
+        for first, second in combinations(draws, 2):
+            if np.array_equal(draws[first], draws[second]):
+                raise Violation(f"{first} and {second} differ", "they are equal", "draw repeated")
+        return Held(f"{len(draws)} draws")

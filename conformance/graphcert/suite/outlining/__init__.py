@@ -1,0 +1,1 @@
+"""Outlining, duplicate merging, functions and scopes."""

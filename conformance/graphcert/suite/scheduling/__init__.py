@@ -1,0 +1,1 @@
+"""The order of steps: legality, constraints, priorities and tightness."""

@@ -1,0 +1,1 @@
+"""Training steps: optimizers, accumulation, anchors, devices and pipelines."""
