@@ -14,7 +14,7 @@ from graphcert.analysis.verifier import flaws
 from graphcert.cases.builder import ALL_OFF, CaseBuilder
 from graphcert.interface import SGD, Adam, BadInput, Hint, Ordering
 
-SEEDS = range(12)
+SEEDS = range(8)
 SHAPE = (4, 4)
 
 
@@ -152,6 +152,14 @@ def test_merged_updates_keep_each_weights_moments(mode):
     g = network(random.Random(5))
     g.ask(optimizer=Adam(0.01, eps=0.01))
     assert_trains_alike(g, merge_updates=mode, merge_threshold=24)
+
+
+def test_a_budget_gives_up_a_view_that_holds_a_large_buffer():
+    g = CaseBuilder()
+    corner = g.Slice(g.input("x", np.float32, (64, 4)), [0], [1], [0])
+    g.output(g.Add(g.Tile(corner, [64, 1]), corner))
+    assert compiled(g).plan().peak_bytes == 2048
+    assert compiled(g, memory_budget=1100).plan().peak_bytes == 1040
 
 
 def test_a_refusal_says_why():

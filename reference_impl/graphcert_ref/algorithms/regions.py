@@ -1,13 +1,14 @@
 """Exact questions about the elements that strided layouts cover. numpy does the arithmetic."""
 
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.ir.memory import Layout
 
-_MOST_CANDIDATE_SOLUTIONS = 100_000
+_MOST_CANDIDATE_SOLUTIONS: Any = 100_000  # numpy's stubs leave out positive limits
 _BASE_ADDRESS = 1 << 60  # leaves room on both sides, for negative offsets
 
 

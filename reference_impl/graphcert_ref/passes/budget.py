@@ -9,7 +9,8 @@ from functools import cache
 from graphcert.interface import BadInput
 from graphcert.interface.request import RecomputeMode
 from graphcert_ref.algorithms.recomputation import Choice
-from graphcert_ref.ir import Module, Names
+from graphcert_ref.ir import Module, Names, Node
+from graphcert_ref.ops.definition import Trait
 from graphcert_ref.passes.base import Decisions, Pass
 from graphcert_ref.passes.recompute.cloning import Marks, clone_for_backward
 from graphcert_ref.passes.recompute.costs import CostModel
@@ -37,6 +38,8 @@ class FitBudget(Pass):
         assert budget is not None
         marks = marks_for(module, self.mode)
         least = self._peak(module, marks)
+        if least > budget:
+            least = self._unshare(module, marks, least, log)
         rounds = 0 if self.mode == "none" or module.loss is None else _MOST_RERUNS
         while rounds and least > budget:
             marks, peak = self._search(module, marks, budget)
@@ -50,6 +53,19 @@ class FitBudget(Pass):
                 f"the least that can be reached is {least} bytes"
             )
         clone_for_backward(module, marks, log)
+
+    def _unshare(self, module: Module, marks: Marks, peak: int, log: Decisions) -> int:
+        """A part that shares a larger buffer holds all of it. Copy instead, if the peak falls."""
+        hints = {node: node.hint for node in module.main.nodes if _shares_with_a_part(node)}
+        for node, hint in hints.items():
+            node.hint = hint.replace(inplace_priority=0, inplace_operand=None)
+        if hints and (lower := self._peak(module, marks)) < peak:
+            for node in hints:
+                log.record(node, "its in-place priority is zero, to meet the budget")
+            return lower
+        for node, hint in hints.items():
+            node.hint = hint
+        return peak
 
     def _search(self, module: Module, given: Marks, budget: int) -> tuple[Marks, int]:
         """The cheapest marks that fit, or else those with the lowest peak; and their peak.
@@ -92,3 +108,11 @@ class FitBudget(Pass):
             later.run(trial, log)
         assert trial.main.peak_bytes is not None, "the last pass must be `allocate`"
         return trial.main.peak_bytes
+
+
+def _shares_with_a_part(node: Node) -> bool:
+    if node.hint.inplace_priority is not None or not node.inputs:
+        return False
+    if Trait.VIEW in node.op.traits:
+        return node.output.size < node.inputs[0].size and node.inputs[0].data is None
+    return node.op.slot(node, 0) is not None

@@ -49,9 +49,7 @@ def _proposals(step: int, node: Node) -> Iterator[_Proposal]:
         return
 
     def priority(operand: int | None) -> float:
-        hinted = node.role in ("forward", "recompute") and (
-            operand is None or hint.inplace_operand in (None, operand)
-        )
+        hinted = operand is None or hint.inplace_operand in (None, operand)
         given = hint.inplace_priority if hinted else None
         return op.inplace_priority if given is None else given
 

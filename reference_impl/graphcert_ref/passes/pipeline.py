@@ -6,6 +6,7 @@ import numpy as np
 
 from graphcert.interface import BadInput, Unsupported
 from graphcert_ref.ir import Graph, Module, Node, Value
+from graphcert_ref.ir.node import Kind
 from graphcert_ref.ops.transfers import Receive, Restore, Send, Stash
 from graphcert_ref.passes.base import Decisions, Pass
 from graphcert_ref.passes.devices import carrier, require_all_or_none
@@ -139,7 +140,7 @@ def _ring(
     put = graph.add(Send() if sent else Stash(), [ring, local, graph.clock], like=carrier(holder))
     takes = []
     for readers in stages:
-        kind = "gradient" if value.kind == "gradient" else "activation"
+        kind: Kind = "gradient" if value.kind == "gradient" else "activation"
         result = graph.value(f"{value.name}:stage{readers[0].stage}", value.type, kind)
         op = Receive() if sent else Restore()
         takes.append(graph.add(op, [put.output, graph.clock], [result], like=carrier(readers[0])))

@@ -55,7 +55,7 @@ class _Occupancy:
         low = bisect_left(self._starts, block.first) + self._leaves
         high = bisect_right(self._starts, block.last) + self._leaves
         left, right = low >> 1, (high - 1) >> 1
-        above = []
+        above: list[int] = []
         while left != right:
             above += (left, right)
             left, right = left >> 1, right >> 1

@@ -11,6 +11,8 @@ from graphcert_ref.algorithms.order import positions
 from graphcert_ref.algorithms.scheduling.memory import Memory
 
 _LONGEST_CHAIN = 6
+_WIDE = 64
+"""A unit that touches more allocations than this is tried early only once."""
 
 
 def sweep(memory: Memory, order: Sequence[int], ceiling: int, *, greedy: bool = False) -> list[int]:
@@ -38,6 +40,7 @@ class _Sweep:
         ):
             for unit in users:
                 self.growth[unit] += size * ((not opened) - (left == 1))
+        self.tried: set[int] = set()
         self.ready: list[tuple[int, int, int, int]] = []
         self.passed_over: list[tuple[int, int, int, int]] = []
         for unit in order:
@@ -82,6 +85,10 @@ class _Sweep:
         chain: list[int] = []
         level = self.level
         while len(chain) < _LONGEST_CHAIN:
+            if len(memory.touches[unit]) > _WIDE:
+                if unit in self.tried or self.growth[unit] > 0:
+                    break
+                self.tried.add(unit)
             before = level
             rise = memory.private[unit][0]
             if len(memory.private[unit]) > 1:

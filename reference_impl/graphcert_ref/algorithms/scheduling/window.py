@@ -18,7 +18,7 @@ class Window:
     ) -> None:
         self._memory = memory
         self._units = units = order[start:stop]
-        self.states_searched = 0
+        self._known_rises: dict[object, tuple[int, int]] = {}
         # Two more bits stand for all that ran before the window, and all that runs after it.
         self._start = before = 1 << len(units)
         after = before << 1
@@ -35,6 +35,8 @@ class Window:
             a: mask(memory.users[a]) | before * memory.from_start[a] | after * memory.to_end[a]
             for a in {a for unit in units for a in memory.touches[unit]}
         }
+        # Looking at a widely shared allocation takes as long as several states.
+        self.states_searched = sum(len(memory.users[a]) for a in self._users) // 64
         ranks = memory.ranks
         self._candidates = [
             (
@@ -63,14 +65,17 @@ class Window:
             if len(private) == 1:
                 yield opened - closed, opened + private[0], opened + private[0], state | bit, unit
             else:
-                rises = self._rises(unit, state, bit)
-                yield opened - closed, max(rises), sum(rises), state | bit, unit
+                yield opened - closed, *self._rises(unit, state, bit), state | bit, unit
 
-    def _rises(self, unit: int, state: int, bit: int) -> list[int]:
-        users = self._users
-        return self._memory.rises(
-            unit, lambda a: not users[a] & state, lambda a: users[a] & ~state == bit
-        )
+    def _rises(self, unit: int, state: int, bit: int) -> tuple[int, int]:
+        """The highest and the sum. A unit may have thousands of steps, so these are remembered."""
+        touches, users = self._memory.touches[unit], self._users
+        opened = frozenset(a for a in touches if not users[a] & state)
+        closed = frozenset(a for a in touches if users[a] & ~state == bit)
+        if (key := (unit, opened, closed)) not in self._known_rises:
+            rises = self._memory.rises(unit, opened.__contains__, closed.__contains__)
+            self._known_rises[key] = max(rises), sum(rises)
+        return self._known_rises[key]
 
     def lower_peak(self, effort: int) -> list[int] | None:
         """The order with the least peak that `effort` states can find, if it is a new one."""
