@@ -8,7 +8,7 @@ from onnx_text import assert_same, floats, model, on_onnxruntime, ops_of
 import graphcert_ref
 from graphcert.analysis.facts import Facts
 from graphcert.analysis.verifier import flaws
-from graphcert.interface import SGD, Request, Unsupported
+from graphcert.interface import SGD, BadInput, Request, Unsupported
 
 HEAD = "g (float[3,2] x, bool c, int64 n) => "
 BRANCH = """y = If(c) <
@@ -117,3 +117,13 @@ def test_the_trace_shows_each_trip():
 def test_an_if_on_a_constant_is_its_branch():
     text = f"g (float[3,2] x) => (float[3,2] y) {{ {BRANCH} }}"
     assert ops_of(graphcert_ref.compile(model(text, c=np.True_, **CONSTANTS))) == ["Mul", "Tanh"]
+
+
+@pytest.mark.parametrize("invalid", ["Gather(h0, three)", "Reshape(x, three)"])
+def test_an_invalid_branch_is_an_error_only_if_it_runs(invalid):
+    text = f"""(y) {{ y = If(c) <then_branch = a () => (p) {{ p = Relu(x) }},
+        else_branch = b () => (q) {{ q = {invalid} }}> }}"""
+    program = graphcert_ref.compile(model(HEAD + text, **CONSTANTS))
+    assert_same(program.run(feeds(True, 0)), {"y": np.maximum(floats(3, 2), 0)})
+    with pytest.raises(BadInput, match="node 'y'"):
+        program.run(feeds(False, 0))

@@ -119,3 +119,14 @@ def test_misuse_of_a_program():
         graphcert_ref.compile(GOOD, Request(stop_after="prune")).run(FEEDS)
     with pytest.raises(BadInput, match=r"start with \[4\]"):
         graphcert_ref.compile(GOOD, Request(batches_per_step=4)).run(FEEDS)
+
+
+def test_functions_that_double_at_each_level_are_refused_at_once():
+    header = '<domain: "local", opset_import: ["local": 1]>'
+    levels = [
+        f"F{i} (a) => (b) {{ t = local.F{i + 1}(a) b = local.F{i + 1}(t) }}" for i in range(40)
+    ]
+    with pytest.raises(BadInput, match="more than 2,000,000 nodes"):
+        graphcert_ref.compile(
+            model(header.join(["g (float x) => (y) { y = local.F0(x) }", *levels]))
+        )

@@ -145,3 +145,16 @@ def test_a_pipeline_overlaps_micro_batches_and_gives_the_same_weights():
     assert_same(piped.weights(), plain.weights())
     order = [(step.micro_batch, step.stage) for step in piped.trace()]
     assert order.index((2, 0)) < order.index((0, 4))
+
+
+def test_statistics_that_two_norms_share_move_once_and_only_in_training():
+    text = """g (float[4,2] x) => (float loss, float[2] m2) {
+        a, m1, v1 = BatchNormalization<training_mode = 1>(x, w, w, mean, variance)
+        b, m2, v2 = BatchNormalization<training_mode = 1>(a, w, w, mean, variance)
+        loss = ReduceSumSquare<keepdims = 0>(b) }"""
+    proto = model(text, w=floats(2), mean=floats(2, seed=1), variance=np.ones(2, np.float32))
+    x = {"x": floats(4, 2)}
+    trained = graphcert_ref.compile(proto, Request(loss="loss", optimizer=SGD(0.1)), verify=True)
+    np.testing.assert_array_equal(trained.run(x)["m2"], trained.weights()["mean"])
+    fixed = graphcert_ref.compile(proto, Request(loss="loss", anchors=["m2", "grad:mean"]))
+    assert_same(fixed.run(x), fixed.run(x), 0, 0)

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from graphcert.interface import Unsupported
+from graphcert_ref.ops.foreign import OPAQUE, Foreign, Unrepeatable
 
 RANDOM_OPS = frozenset(
     {
@@ -28,6 +29,15 @@ def by_position(node: NodeProto) -> NodeProto:
     copy.input.extend(name and f"input{i}" for i, name in enumerate(node.input))
     copy.output.extend(name and f"output{i}" for i, name in enumerate(node.output))
     return copy
+
+
+def failing(node: NodeProto, problem: str) -> Foreign:
+    """A node that is invalid for its operands, in a branch or loop body that may never run."""
+
+    def fail(operands: Sequence[Any]) -> Sequence[Any]:
+        raise ValueError(problem)
+
+    return Unrepeatable(node.op_type, b"", 0, (OPAQUE,) * len(node.output), fail, problem)
 
 
 class Borrowed:

@@ -17,6 +17,7 @@ from graphcert_ref.importer.weights import select_weights
 from graphcert_ref.ir import Graph, Module, Names, Type, Value
 from graphcert_ref.ir.graph import SEED
 from graphcert_ref.ops.foreign import as_stored
+from graphcert_ref.ops.updates import Assign
 
 
 class Importer:
@@ -101,6 +102,7 @@ class Importer:
                 value.name, module.named[name] = name, value
 
         self._order(importer)
+        self._settle_statistics(module)
         protected = [a if a in self.names else self._subject(a) for a in self.anchors]
         if request.loss is not None:
             module.loss = module.named[request.loss]
@@ -134,6 +136,13 @@ class Importer:
             if name in self.differentiated or results is folded:
                 scope.values[name] = value
         return results
+
+    def _settle_statistics(self, module: Module) -> None:
+        """A running statistic moves only in training, and once: the last norm that has it wins."""
+        for name, weight in module.weights.items():
+            writers = [node for node in weight.readers if isinstance(node.op, Assign)]
+            for node in writers[:-1] if name in self.state else writers:
+                module.main.remove(node)
 
     def _order(self, importer: NodeImporter) -> None:
         for rule in importer.request.ordering or ():

@@ -11,8 +11,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from graphcert.interface import BadInput, GraphcertError, Request
 from graphcert_ref.importer import control
-from graphcert_ref.importer.borrowed import RANDOM_OPS, Borrowed, by_position
-from graphcert_ref.importer.functions import instantiate
+from graphcert_ref.importer.borrowed import RANDOM_OPS, Borrowed, by_position, failing
+from graphcert_ref.importer.functions import check_node_count, instantiate, local_functions
 from graphcert_ref.importer.model import (
     attribute_value,
     domain_of,
@@ -27,12 +27,10 @@ from graphcert_ref.ir import Graph, Names, Node, Value
 from graphcert_ref.ops import registry
 from graphcert_ref.ops.definition import Op
 from graphcert_ref.ops.emitter import Tensor
-from graphcert_ref.ops.foreign import Foreign, RandomForeign, as_stored, take
+from graphcert_ref.ops.foreign import Foreign, Unrepeatable, as_stored, take
 from graphcert_ref.ops.source import Declined, NotStatic, Source
 from graphcert_ref.passes.fold import IMPORT_GROWTH, FoldingEmitter
 
-MAX_NODES = 2_000_000
-"""After functions are inlined and loops unrolled."""
 MAX_TENSOR_BYTES = 1 << 38
 
 Operands = Sequence[Value | None]
@@ -43,7 +41,7 @@ class NodeImporter:
 
     def __init__(self, model: ModelProto, request: Request) -> None:
         self.request = request
-        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self.functions = local_functions(model)
         self.growth: float = IMPORT_GROWTH
         self.made: dict[str, tuple[Graph, list[Node]]] = {}
         """The nodes that each named node became, if the request orders any."""
@@ -119,8 +117,7 @@ class NodeImporter:
 
     def apply(self, proto: NodeProto, scope: Scope, inputs: Operands, like: Node) -> Operands:
         stream = next(self._streams)
-        if stream > MAX_NODES:
-            raise BadInput(f"the model has more than {MAX_NODES:,} nodes once it is inlined")
+        check_node_count(stream)
         domain, op_type = domain_of(proto.domain), proto.op_type
         loader = self._loaders.get((domain, op_type))
         is_static = not any(value is not None and value.is_dynamic for value in inputs)
@@ -144,6 +141,11 @@ class NodeImporter:
                 scope.graph.truncate(first_new)
                 if isinstance(refusal, NotStatic):
                     return self._foreign(schema, proto, scope, inputs, like, deferred=True)
+            except (ValueError, IndexError) as error:
+                if not scope.is_conditional:
+                    raise
+                scope.graph.truncate(first_new)
+                return scope.graph.add(failing(proto, str(error)), [], like=like).outputs
         if (body := schema.body(proto, inputs)) is not None:
             return self._inline(body, schema.defaults, proto, scope, inputs, like)
         return self._foreign(schema, proto, scope, inputs, like, deferred=False)
@@ -217,7 +219,7 @@ class NodeImporter:
             )
         kind = Foreign
         if proto.op_type in RANDOM_OPS and self.growth < math.inf:
-            kind, operands = RandomForeign, [*operands, scope.graph.clock]
+            kind, operands = Unrepeatable, [*operands, scope.graph.clock]
         types = schema.result_types(node, inputs, opsets)
         opset = opsets[domain_of(proto.domain)]
         op = kind(proto.op_type, node.SerializeToString(), opset, types, function, reason)

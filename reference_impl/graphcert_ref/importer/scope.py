@@ -31,14 +31,14 @@ class Scope:
         """What nodes inherit: the call, If or Loop that the body belongs to."""
         self.is_function = is_function
         self.in_function: bool = is_function or (parent is not None and parent.in_function)
+        self.is_conditional: bool = parent is not None and (
+            parent.is_conditional or parent.graph is not graph
+        )
         self.depth: int = parent.depth + 1 if parent else 0
         self.values: dict[str, Value | None] = {}
         self.captures: dict[Value, Value] = {}
         if self.depth > MAX_NESTING:
-            raise BadInput(
-                f"functions and subgraphs are nested more than {MAX_NESTING} deep, "
-                "or a function calls itself"
-            )
+            raise BadInput(f"functions and subgraphs are nested more than {MAX_NESTING} deep")
 
     def find(self, name: str) -> Value | None:
         """None for an operand that is left out."""

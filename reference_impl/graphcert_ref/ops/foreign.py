@@ -86,5 +86,7 @@ class Foreign(Op, frozen=True):
 
 
 @op()
-class RandomForeign(Foreign, frozen=True):
+class Unrepeatable(Foreign, frozen=True):
+    """One that draws random numbers, or fails. It is never merged or exported."""
+
     traits: ClassVar[Trait] = Trait.RANDOM | Trait.UNIQUE

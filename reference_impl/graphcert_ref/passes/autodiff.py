@@ -28,9 +28,11 @@ class Autodiff(Pass):
         graph, loss = module.main, module.loss
         if loss is None:
             return
-        if loss.is_dynamic or loss.size != 1 or not is_float(loss.dtype):
-            found = f"{loss.dtype} of shape {loss.type.shape or 'known only at run time'}"
-            raise BadInput(f"the loss {module.request.loss!r} must be a float scalar, not {found}")
+        if loss.is_dynamic:
+            raise Unsupported(f"the loss {loss.name!r} comes from shapes known only at run time")
+        if loss.size != 1 or not is_float(loss.dtype):
+            found = f"{loss.dtype}{list(loss.shape)}"
+            raise BadInput(f"the loss {loss.name!r} must be a float scalar, not {found}")
         _label_paths_to(loss)
         module.loss_stage = loss.producer.stage if loss.producer else None
         optimizer = module.request.optimizer
