@@ -1,8 +1,10 @@
 """Tells an engine's "I lack that" from its faults, for engines that raise one error for both."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+
+from onnx import GraphProto, ValueInfoProto
 
 from graphcert.interface import Unsupported
 
@@ -26,6 +28,8 @@ def declining(engine: str, phrases: Collection[str] = ()) -> Iterator[None]:
     """
     try:
         yield
+    except Unsupported:
+        raise
     except Exception as error:
         lines = str(error).splitlines() or [type(error).__name__]
         said = [line for line in lines if _LACKS.search(line) or any(p in line for p in phrases)]
@@ -33,3 +37,16 @@ def declining(engine: str, phrases: Collection[str] = ()) -> Iterator[None]:
             reason = _NOISE.sub("", (said or lines)[0]).strip(" ->")[:_LONGEST_REASON]
             raise Unsupported(f"{engine}: {reason}") from error
         raise
+
+
+def require_tensors(engine: str, values: Iterable[ValueInfoProto]) -> None:
+    if any(not value.type.HasField("tensor_type") for value in values):
+        raise Unsupported(f"{engine} has no sequences or optionals among its inputs and outputs")
+
+
+def required_inputs(engine: str, graph: GraphProto, fed: Collection[str]) -> list[str]:
+    """For an engine that takes an input with an initializer to be a constant."""
+    stored = {tensor.name for tensor in graph.initializer}
+    if stored.intersection(fed):
+        raise Unsupported(f"{engine} takes no feed for an input that has an initializer")
+    return [value.name for value in graph.input if value.name not in stored]

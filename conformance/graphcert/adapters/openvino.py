@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from onnx import ModelProto
 
-from graphcert.adapters.declining import declining
+from graphcert.adapters.declining import declining, require_tensors, required_inputs
 from graphcert.adapters.translation.framework import DTYPES
 from graphcert.interface import (
     Array,
@@ -19,7 +19,6 @@ from graphcert.interface import (
     Program,
     Request,
     Step,
-    Unsupported,
 )
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -55,20 +54,16 @@ def _value(port: Any) -> str:
 class OpenVinoProgram(Program):
     def __init__(self, core: Any, model: ModelProto) -> None:
         graph = self._graph = model.graph
-        if any(not value.type.HasField("tensor_type") for value in (*graph.input, *graph.output)):
-            raise Unsupported("OpenVINO's API has no sequences or optionals")
+        require_tensors("OpenVINO", (*graph.input, *graph.output))
         with declining("OpenVINO"):
             read = core.read_model(model.SerializeToString())
             self._compiled = core.compile_model(read, "CPU", _SETTINGS)
         self._request = self._compiled.create_infer_request()
-        stored = {tensor.name for tensor in graph.initializer}
-        self._inputs = [value.name for value in graph.input if value.name not in stored]
 
     def run(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
-        if feeds.keys() - set(self._inputs):
-            raise Unsupported("OpenVINO takes no feed for an input that has an initializer")
+        names = required_inputs("OpenVINO", self._graph, feeds)
         ports = self._compiled.inputs
-        names = self._inputs  # an input can lose its name to an output, or be dropped if unread
+        # An input can lose its name to an output, or be dropped if unread.
         if len(ports) < len(names):
             names = [next(iter(port.names & feeds.keys())) for port in ports]
         with declining("OpenVINO"):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, numpy_helper
 
+from graphcert.adapters.declining import require_tensors
 from graphcert.adapters.translation.framework import Framework, Tensors
 from graphcert.adapters.translation.nodes import Node
 from graphcert.cases.data import is_float
@@ -24,8 +25,7 @@ class Forward:
 
     def __init__(self, model: ModelProto, request: Request) -> None:
         graph, self.loss = model.graph, request.loss or ""
-        if any(not value.type.HasField("tensor_type") for value in (*graph.input, *graph.output)):
-            raise Unsupported("the translation has no sequences or optionals")
+        require_tensors("the translation", (*graph.input, *graph.output))
         self.nodes = [Node(node, model) for node in graph.node]
         self.constants = {t.name: numpy_helper.to_array(t).copy() for t in graph.initializer}
         outputs = [output.name for output in graph.output]

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
-from graphcert.adapters.declining import declining
+from graphcert.adapters.declining import declining, require_tensors, required_inputs
 from graphcert.adapters.translation.framework import DTYPES
-from graphcert.interface import Backend, Capability, Plan, Program, Request, Unsupported
+from graphcert.interface import Backend, Capability, Plan, Program, Request
 from graphcert.models import all_nodes, default_opset, trains_batch_norm
 
 os.environ.setdefault("TVM_NUM_THREADS", "1")
@@ -67,10 +67,7 @@ def _to_array(result: Any) -> Any:
 class TvmProgram(Program):
     def __init__(self, model: ModelProto, request: Request) -> None:
         graph = self._graph = _with_tensor_constants(model).graph
-        if any(not value.type.HasField("tensor_type") for value in graph.input):
-            raise Unsupported("TVM takes no sequence or optional as an input")
-        stored = {tensor.name for tensor in graph.initializer}
-        self._inputs = [value.name for value in graph.input if value.name not in stored]
+        require_tensors("TVM", graph.input)
         shapes = {name: list(shape) for name, shape in request.input_shapes.items()}
         self._importer = ONNXGraphImporter(shapes, "float32")
         with (
@@ -90,16 +87,16 @@ class TvmProgram(Program):
         self._machine = relax.VirtualMachine(executable, tvm.cpu())
 
     def run(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
-        if feeds.keys() - set(self._inputs):
-            raise Unsupported("TVM takes no feed for an input that has an initializer")
-        results = self._machine["main"](*(tvm.runtime.tensor(feeds[n]) for n in self._inputs))
+        names = required_inputs("TVM", self._graph, feeds)
+        results = self._machine["main"](*(tvm.runtime.tensor(feeds[name]) for name in names))
         names = [output.name for output in self._graph.output]
         return dict(zip(names, map(_to_array, results if names[1:] else [results]), strict=True))
 
     def plan(self) -> Plan:
         sources = sources_of(self._graph, self._importer._nodes, self._imported)
         outputs = [output.name for output in self._graph.output]
-        return PlanReader(sources).read(self._planned[-1], self._inputs, outputs)
+        inputs = required_inputs("TVM", self._graph, ())
+        return PlanReader(sources).read(self._planned[-1], inputs, outputs)
 
 
 class TvmBackend(Backend):
