@@ -1,6 +1,7 @@
 """Backends with known faults, for the fuzzer, `check` and the reducer to find."""
 
 import os
+from itertools import count
 
 import msgspec
 from onnx import helper
@@ -39,8 +40,11 @@ def forget_a_square_root(model):
             chain[-1].CopyFrom(helper.make_node("Identity", chain[-1].input, chain[-1].output))
 
 
-def die_on_a_large_graph(model):
-    if len(model.graph.node) > 12:
+_models_seen = count(1)
+
+
+def die_on_the_eighth_model(model):
+    if next(_models_seen) == 8:
         os._exit(3)
 
 

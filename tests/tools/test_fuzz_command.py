@@ -94,10 +94,8 @@ def test_first_fault_stops_at_a_fault_or_at_the_time_limit():
     assert first_fault(engine, seconds=0) is None
 
 
-def fuzz(backend, out, graphs, *more):
-    return main(
-        ["fuzz", f"--backend={backend}", f"--graphs={graphs}", f"--out={out}", "--jobs=1", *more]
-    )
+def fuzz(backend, out, graphs):
+    return main(["fuzz", f"--backend={backend}", f"--graphs={graphs}", f"--out={out}", "--jobs=1"])
 
 
 def test_sightings_of_one_fault_make_one_finding(tmp_path, capsys):
@@ -110,10 +108,7 @@ def test_sightings_of_one_fault_make_one_finding(tmp_path, capsys):
 
 
 def test_a_crash_is_a_finding_and_the_run_goes_on(tmp_path, capsys):
-    assert (
-        fuzz("optimizer:planted_faults:die_on_a_large_graph", tmp_path, 12, "--reduce-seconds=0.01")
-        == 1
-    )
+    assert fuzz("optimizer:planted_faults:die_on_the_eighth_model", tmp_path, 12) == 1
     said = capsys.readouterr().out
     assert "crash with" in said
     assert "12 drawn" in said

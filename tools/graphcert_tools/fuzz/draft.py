@@ -6,7 +6,7 @@ for it. Moves use the first to stay clear of overflow, and give only exact value
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from random import Random
@@ -20,7 +20,7 @@ from graphcert.cases.data import is_float
 from graphcert.cases.graph_builder import GraphBuilder, Ref, tensor_type
 
 Shape = tuple[int, ...]
-MAX_ELEMENTS = 400
+MAX_ELEMENTS, MAX_RANK = 400, 5
 TAME = 24.0
 """Larger values are squashed before use, so a product of two stays well inside float16."""
 _T = TypeVar("_T")
@@ -68,6 +68,8 @@ class Draft:
     rng: Random
     moves: Sequence[Move]
     training: bool = False
+    dtypes: Collection[str] | None = None
+    """The element types that the backend takes. None means any."""
     pool: list[Term] = field(default_factory=list)
     constants: list[Term] = field(default_factory=list)
     depth: int = 0
@@ -79,6 +81,11 @@ class Draft:
     def choose(self, options: Sequence[_T]) -> _T:
         self.twist -= 1
         return options[(int(self.rng.random() * len(options)) + (self.twist == -1)) % len(options)]
+
+    def choose_dtype(self, names: Sequence[str]) -> str:
+        """The first one, if the backend takes none of them."""
+        taken = [name for name in names if self.dtypes is None or name in self.dtypes]
+        return self.choose(taken or names[:1])
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability
@@ -138,7 +145,7 @@ class Draft:
     def offer(self, ref: Ref, bound: float, exact: bool = False) -> Term:
         dtype = ref.dtype
         term = Term(ref, dtype, ref.shape, bound, exact or not is_float(dtype))
-        if 0 < term.count <= MAX_ELEMENTS:
+        if 0 < term.count <= MAX_ELEMENTS and term.rank <= MAX_RANK:
             self.pool.append(term)
         return term
 
@@ -197,12 +204,12 @@ class Draft:
         wider = tuple(3 if size == 1 else size for size in shape)
         options = [shape, shape, shape[-1:], (), (1,), (1,) * (rank + 1), wider, *one_axis]
         options += one_axis[1:2] * 2  # per channel, as in a bias
-        return self.choose([option for option in options if _broadcasts(option, shape)])
+        return self.choose([o for o in options if o == shape or _broadcasts(o, shape)])
 
 
 def _broadcasts(a: Shape, b: Shape) -> bool:
     pairs = zip(reversed(a), reversed(b), strict=False)
-    if max(len(a), len(b)) > 5 or not all(m == n or 1 in (m, n) for m, n in pairs):
+    if max(len(a), len(b)) > MAX_RANK or not all(m == n or 1 in (m, n) for m, n in pairs):
         return False
     return a == b or math.prod(np.broadcast_shapes(a, b)) <= MAX_ELEMENTS
 

@@ -47,7 +47,7 @@ def generate(recipe: Recipe, backend: Description) -> Specimen:
     g = CaseBuilder(seed=rng.getrandbits(32))
     seedling = find_seedling(rng, backend) if recipe.planted and not recipe.training else None
     g.shared = _OwnNames(opset=seedling.opset if seedling else recipe.opset)
-    d = Draft(g, g, rng, _moves(recipe, g.opset), recipe.training)
+    d = Draft(g, g, rng, _moves(recipe, g.opset), recipe.training, backend.dtypes)
     kept = list(plant(d, seedling)) if seedling else []
     if not d.pool:
         _start(d, recipe)

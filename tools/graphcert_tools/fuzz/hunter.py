@@ -9,7 +9,6 @@ from itertools import takewhile
 from graphcert.backends.engines import EngineChoice
 from graphcert.cases.case import Case
 from graphcert.fixtures.writing import Files
-from graphcert.interface import BadInput
 from graphcert.interface.models import check_model
 from graphcert.judge.observation import Engine
 from graphcert.judge.runner import Judge
@@ -82,14 +81,14 @@ class Hunter:
 
     def fault_in(self, recipe: Recipe, tally: Tally) -> tuple[Specimen, CaseResult] | None:
         """Judge one graph and count it. A fault counts only if the oracle vouches for the graph."""
-        specimen = generate(recipe, self._backend)
-        case = specimen.case
-        tally.nodes += len(case.model.graph.node)
         try:
-            check_model(case.model)
-        except BadInput:
+            specimen = generate(recipe, self._backend)
+            check_model(specimen.case.model)
+        except Exception:  # a slip of the generator's must not end a long run
             tally.invalid += 1
             return None
+        case = specimen.case
+        tally.nodes += len(case.model.graph.node)
         result = judge_quickly(self._judge.engine, case)
         if not result.faults and result.outcome_of("values") is Outcome.PASS:
             tally.passed += 1

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from random import Random
@@ -14,6 +15,8 @@ from graphcert.cases.graph_builder import Ref, tensor_type
 from graphcert.cases.registry import Entry, entries
 from graphcert.fixtures.writing import is_inference
 from graphcert.interface import Array, Description, Unsupported
+from graphcert.judge.fitting import fit
+from graphcert.models import default_opset
 from graphcert_tools.fuzz.draft import MAX_ELEMENTS, Draft
 from graphcert_tools.fuzz.moves.blocks import block
 from graphcert_tools.fuzz.recipes import DTYPES, OPSETS
@@ -53,7 +56,7 @@ def _seedling(entry: Entry) -> Seedling | None:
     case = entry.build()
     if not is_inference(case) or case.settled or len(case.model.graph.node) > _MAX_NODES:
         return None
-    opset = next(entry.version for entry in case.model.opset_import if not entry.domain)
+    opset = default_opset(case.model) or 0
     feeds, inputs = case.runs[0].feeds, case.model.graph.input
     plain = all(isinstance(feed, np.ndarray) and feed.size <= _MAX_FEED for feed in feeds.values())
     if not plain or len(feeds) != len(inputs) or opset < min(OPSETS):
@@ -66,12 +69,12 @@ def _seedling(entry: Entry) -> Seedling | None:
 
 def find_seedling(rng: Random, backend: Description) -> Seedling | None:
     """Each family is as likely as any other, however many variants it has."""
-    first, last = backend.opsets or (min(OPSETS), max(OPSETS))
     for _ in range(_TRIES):
         if families := _families(rng.choice(_AREAS)):
             seedling = _seedling(rng.choice(rng.choice(families)))
-            if seedling is not None and first <= seedling.opset <= last:
-                return seedling
+            with suppress(Unsupported):
+                if seedling is not None and fit(seedling.case, backend):
+                    return seedling
     return None
 
 

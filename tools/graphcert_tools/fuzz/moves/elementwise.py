@@ -8,7 +8,7 @@ from graphcert_tools.fuzz.draft import Draft, Term
 from graphcert_tools.fuzz.moves.table import exact, floating, move, not_double
 
 _FLOAT_TYPES = ("float32", "float32", "float64", "float16")
-_INTEGER_TYPES = ("int32", "int64")
+_INTEGER_TYPES = ("int64", "int32")
 
 
 @move(floating)
@@ -153,12 +153,12 @@ def _cast(d: Draft, x: Term, dtype: str) -> Term:
 @move(differentiable=False)
 def cast(d: Draft, x: Term) -> None:
     for _ in range(d.choose([1, 2, 2])):
-        x = _cast(d, x, d.choose(_FLOAT_TYPES + _INTEGER_TYPES * x.exact))
+        x = _cast(d, x, d.choose_dtype(_FLOAT_TYPES + _INTEGER_TYPES * x.exact))
 
 
 @move(exact, differentiable=False)
 def through_bool(d: Draft, x: Term) -> None:
-    source = _cast(d, x, d.choose(_INTEGER_TYPES)) if d.chance(0.5) else x
+    source = _cast(d, x, d.choose_dtype(_INTEGER_TYPES)) if d.chance(0.5) else x
     truth = d.emit("Cast", source, to=helper.np_dtype_to_tensor_dtype(np.dtype(bool)))
     d.add("Cast", truth, to=helper.np_dtype_to_tensor_dtype(x.dtype), bound=1, exact=True)
 

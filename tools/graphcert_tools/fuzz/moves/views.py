@@ -143,7 +143,7 @@ def gather(d: Draft, x: Term) -> None:
         return
     shape = d.choose([(), (1,), (3,), (2, 2)])
     indices = [d.rng.randrange(-size, size) for _ in range(math.prod(shape))]
-    kind = d.choose([np.int64, np.int32])
+    kind = d.choose_dtype(["int64", "int32"])
     d.move_data("Gather", x, d.constant(np.array(indices, kind).reshape(shape)), axis=axis)
 
 
