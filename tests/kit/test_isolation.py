@@ -43,6 +43,7 @@ def assert_works(engine, trouble=""):
         ("crash", Crash, "(?s)signal 9.*the last words"),
         ("hog", Crash, "memory cap of 350 MiB"),
         ("raises", BackendError, "(?s)KeyError: 'no such kernel'.*troubled_backends"),
+        ("wraps", BackendError, "^KeyError: 'axis'\nwhich led to RuntimeError"),
         ("declines", Unsupported, "not today"),
         ("list", BackendError, "must return a dict"),
         ("nonsense", BackendError, "not plain data"),

@@ -77,6 +77,8 @@ class TroubledProgram(Program):
                 os.write(1, b"GCRT\0\xff" * 100_000)
             case "raises":
                 raise KeyError("no such kernel")
+            case "wraps":
+                raise RuntimeError("a pass failed") from KeyError("axis")
             case "declines":
                 raise Unsupported("not today")
             case "writes_feed":

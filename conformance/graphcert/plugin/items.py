@@ -85,7 +85,7 @@ class CaseRunner:
             try:
                 self._latest = self._run(entry)
             except GraphcertError as error:
-                self._fatal = str(error)
+                self._fatal = f"{entry.id}: {error}" if self._judge else str(error)
 
     def _run(self, entry: Entry) -> _Ran:
         lines = []

@@ -99,12 +99,21 @@ def _wrong_type(method: str, value: Any, wanted: str) -> TypeError:
 
 
 def failure(error: BaseException) -> Failed:
-    """An error of the backend's own comes with the innermost frames of its traceback."""
-    text = str(error)[:MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+    """An error of the backend's own comes with its root cause first, and that one's last frames."""
     if isinstance(error, Unsupported):
-        return Failed("unsupported", text)
+        return Failed("unsupported", _text(error))
     if isinstance(error, BadInput):
-        return Failed("bad_input", text)
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
-    where = "".join(traceback.format_list(frames[-4:]))
-    return Failed("error", f"{type(error).__name__}: {text.strip()}\n{where}".rstrip())
+        return Failed("bad_input", _text(error))
+    chain = [error]
+    while (cause := chain[0].__cause__) is not None and cause not in chain:
+        chain.insert(0, cause)
+    lines = [f"{type(chain[0]).__name__}: {_text(chain[0])}"]
+    frames = [f for f in traceback.extract_tb(chain[0].__traceback__) if f.filename != __file__]
+    lines += [frame.rstrip() for frame in traceback.format_list(frames[-4:])]
+    if len(chain) > 1:
+        lines.append(f"which led to {type(error).__name__}: {_text(error)}")
+    return Failed("error", "\n".join(lines))
+
+
+def _text(error: BaseException) -> str:
+    return str(error).strip()[:MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
