@@ -1,9 +1,10 @@
 """Questions about an ONNX model, and small edits to one, that several parts of the kit need."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 
 import onnx
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, inliner
 
 from graphcert.interface.models import bodies
 
@@ -71,3 +72,14 @@ def with_outputs(model: ModelProto, names: Sequence[str]) -> ModelProto:
     del result.graph.output[:]
     result.graph.output.extend(known.get(name) or onnx.ValueInfoProto(name=name) for name in names)
     return result
+
+
+def with_functions_inlined(model: ModelProto) -> ModelProto:
+    """ONNX's inliner ignores the defaults of a function's attributes, so calls get them first."""
+    model = deepcopy(model)
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
+    for node in all_nodes(model):
+        given = {attribute.name for attribute in node.attribute}
+        offered = defaults.get((node.domain, node.op_type, node.overload), ())
+        node.attribute.extend(attribute for attribute in offered if attribute.name not in given)
+    return inliner.inline_local_functions(model)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from onnx import ModelProto, helper, inliner
+from onnx import ModelProto, helper
 
 from graphcert.cases.case import Case
 from graphcert.interface import Capability, Description, Hint, Request, Unsupported
 from graphcert.judge.observation import Job
-from graphcert.models import default_opset, with_outputs
+from graphcert.models import default_opset, with_functions_inlined, with_outputs
 
 _RECOMPUTE = frozenset(c for c in Capability if c.startswith("recompute."))
 SWITCHES: Mapping[str, Capability] = {
@@ -49,7 +49,7 @@ def fit(case: Case, backend: Description, measure_memory: bool = False) -> Job:
     if request.anchors is not None and not declared & {Capability.ANCHORS, Capability.TRAINING}:
         model, request = with_outputs(model, request.anchors), request.replace(anchors=None)
     if backend.inline_functions and model.functions:
-        model = inliner.inline_local_functions(model)
+        model = with_functions_inlined(model)
     return Job(model, request, case.runs, measure_memory)
 
 
