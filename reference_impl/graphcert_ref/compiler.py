@@ -30,6 +30,7 @@ from graphcert_ref.passes.pipeline import AssignStages, InsertStashes
 from graphcert_ref.passes.prune import Prune
 from graphcert_ref.passes.recompute import Recompute
 from graphcert_ref.passes.schedule import Schedule
+from graphcert_ref.passes.tile import Tile
 from graphcert_ref.passes.updates import Updates
 
 OPTIONAL_PASSES = (
@@ -38,6 +39,7 @@ OPTIONAL_PASSES = (
     "recompute",
     "merge_updates",
     "fuse",
+    "tile",
     "outline",
     "merge_duplicates",
     "inplace",
@@ -45,7 +47,7 @@ OPTIONAL_PASSES = (
 """Those that `disabled_passes` may name."""
 
 _WORTH_FUSING = 1024
-"""Elements. Unless `fuse` is asked for, smaller nodes stay apart, which makes plans easier to read."""
+"""Elements. Unless `fuse` is asked for, smaller nodes stay apart, so plans are easier to read."""
 
 _ALWAYS_IN_EFFECT = ("MatMulOp", "ConvDataGrad", "SplitGradOpToConcat", "ScanToLoop")
 """Patterns whose work is done by the importer or by an op's own kernel. Naming them is harmless."""
@@ -95,6 +97,7 @@ def passes_for(request: Request) -> list[Pass]:
             (InsertCopies(), True),
             (InsertStashes(), True),
             (Fuse() if request.fuse else Fuse(_WORTH_FUSING), request.fuse is not False),
+            (Tile(), request.fuse is not False),
             (Schedule(), outlines or overwrites),
             (Outline(threshold, request.outline_trim is not False), outlines),
             (MergeDuplicates(), request.merge_duplicates is not False),

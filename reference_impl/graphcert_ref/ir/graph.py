@@ -239,6 +239,8 @@ class Module:
     loss: Value | None = None
     loss_stage: int | None = None
     pipelined: bool = False
+    tile_aim: float | None = None
+    """The estimated peak that `tile` is to reach, as chosen for a budget. None: no tiles."""
     state: dict[str, Array] = field(default_factory=dict)
     """The storage of weights and optimizer state, shared by the plans for all feed shapes."""
 

@@ -1,10 +1,12 @@
-"""Meet a memory budget with the cheapest reruns."""
+"""Meet a memory budget with the cheapest reruns and tiles."""
 
 import copy
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from itertools import takewhile
+from math import inf
 
 from graphcert.interface import BadInput
 from graphcert.interface.request import RecomputeMode
@@ -15,8 +17,13 @@ from graphcert_ref.passes.base import Decisions, Pass
 from graphcert_ref.passes.recompute.cloning import Marks, clone_for_backward
 from graphcert_ref.passes.recompute.costs import CostModel
 from graphcert_ref.passes.recompute.marking import marks_for
+from graphcert_ref.passes.tile import Tile, can_tile, options_of
+from graphcert_ref.passes.tile.segments import Options
 
 _LAST_RESORTS = 4
+_TRIED_WITH_TILES = 8
+_AIMS = (1.03, 0.97, 0.88)
+"""Shares of the budget to aim the estimate of a tiling at, until the real peak fits."""
 _MOST_RERUNS = 2
 """A node runs a third time only if running twice cannot meet the budget."""
 
@@ -41,12 +48,19 @@ class FitBudget(Pass):
         if least > budget:
             least = self._unshare(module, marks, least, log)
         rounds = 0 if self.mode == "none" or module.loss is None else _MOST_RERUNS
+        tiles = any(isinstance(later, Tile) for later in self.rest) and can_tile(module)
+        if tiles and least > budget and (fitting := self._tiled(module, marks, budget, rounds > 0)):
+            marks, module.tile_aim = fitting
+            least = budget
         while rounds and least > budget:
             marks, peak = self._search(module, marks, budget)
             if peak >= least:
                 break
             clone_for_backward(module, marks, log)
             marks, least, rounds = {}, peak, rounds - 1
+        if tiles and least > budget:
+            module.tile_aim = self._options(module, marks).lowest_peak()
+            least = min(least, self._peak(module, marks, module.tile_aim))
         if least > budget:
             raise BadInput(
                 f"memory_budget={budget} cannot be met: "
@@ -75,9 +89,7 @@ class FitBudget(Pass):
         model = CostModel(module)
         planner = model.planner(given)
 
-        def marks_of(choice: Choice) -> Marks:
-            reason = f"it helps to meet the budget of {budget} bytes"
-            return {**dict.fromkeys(model.dropped(choice), reason), **given}
+        marks_of = partial(_marks, model, given=given, budget=budget)
 
         @cache
         def peak_of(choice: Choice) -> int:
@@ -97,17 +109,66 @@ class FitBudget(Pass):
                 return marks_of(cheaper), peak_of(cheaper)
         return marks_of(best), peak_of(best)
 
-    def _peak(self, module: Module, marks: Marks) -> int:
-        original = copy.copy(module.main)
-        original.names = Names()
-        trial = replace(module, main=original.copy())
-        twins = zip(original.nodes, trial.main.nodes, strict=True)
-        log = Decisions()
-        clone_for_backward(trial, {twin: "" for node, twin in twins if node in marks}, log)
-        for later in self.rest:
-            later.run(trial, log)
-        assert trial.main.peak_bytes is not None, "the last pass must be `allocate`"
-        return trial.main.peak_bytes
+    def _tiled(
+        self, module: Module, given: Marks, budget: int, may_rerun: bool
+    ) -> tuple[Marks, float] | None:
+        """Marks and tiles that fit, if they cost less than reruns alone are expected to."""
+        tried: list[tuple[float, Marks]] = [(0.0, given)]
+        limit = inf
+        if may_rerun:
+            model = CostModel(module)
+            frontier = model.planner(given).frontier()
+            limit = (
+                min((c.cost for c in frontier if c.peak <= budget), default=inf) - frontier[0].cost
+            )
+            tried += [
+                (choice.cost - frontier[0].cost, _marks(model, choice, given, budget))
+                for choice in _spread(frontier)
+            ]
+        found: tuple[Marks, float] | None = None
+        for cost, marks in tried:
+            if cost >= limit:
+                break
+            options = self._options(module, marks)
+            for tiling in dict.fromkeys(options.cheapest(budget * share) for share in _AIMS):
+                if tiling is None or cost + tiling.cost >= limit:
+                    break
+                if self._peak(module, marks, tiling.peak) <= budget:
+                    found, limit = (marks, tiling.peak), cost + tiling.cost
+        return found
+
+    def _options(self, module: Module, marks: Marks) -> Options:
+        earlier = takewhile(lambda later: not isinstance(later, Tile), self.rest)
+        return options_of(_trial(module, marks, earlier))
+
+    def _peak(self, module: Module, marks: Marks, tile_aim: float | None = None) -> int:
+        peak = _trial(replace(module, tile_aim=tile_aim), marks, self.rest).main.peak_bytes
+        assert peak is not None, "the last pass must be `allocate`"
+        return peak
+
+
+def _trial(module: Module, marks: Marks, passes: Iterable[Pass]) -> Module:
+    original = copy.copy(module.main)
+    original.names = Names()
+    trial = replace(module, main=original.copy())
+    twins = zip(original.nodes, trial.main.nodes, strict=True)
+    log = Decisions()
+    clone_for_backward(trial, {twin: "" for node, twin in twins if node in marks}, log)
+    for later in passes:
+        later.run(trial, log)
+    return trial
+
+
+def _marks(model: CostModel, choice: Choice, given: Marks, budget: int) -> Marks:
+    reason = f"it helps to meet the budget of {budget} bytes"
+    return {**dict.fromkeys(model.dropped(choice), reason), **given}
+
+
+def _spread(frontier: list[Choice]) -> list[Choice]:
+    """A few choices, evenly spaced in their peaks, down to the lowest."""
+    highest, lowest = frontier[0].peak, frontier[-1].peak
+    aims = [lowest + (highest - lowest) * n / _TRIED_WITH_TILES for n in range(_TRIED_WITH_TILES)]
+    return list({next(c for c in frontier if c.peak <= aim): None for aim in reversed(aims)})
 
 
 def _shares_with_a_part(node: Node) -> bool:

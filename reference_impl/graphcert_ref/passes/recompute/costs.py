@@ -8,7 +8,7 @@ from graphcert_ref.ops.definition import Trait
 from graphcert_ref.passes.phases import is_backward
 from graphcert_ref.passes.schedule import reorder
 
-_OPERATIONS_PER_BYTE = 12
+OPERATIONS_PER_BYTE = 12
 """The arithmetic that a CPU does in the time that it takes to move a byte."""
 _NEARLY_FREE = 0.3
 """The share of the forward pass that "auto" may repeat. That is about a tenth of a step."""
@@ -22,7 +22,7 @@ def can_rerun(node: Node) -> bool:
 
 def cost_of(node: Node) -> float:
     moved = sum(value.nbytes for value in (*node.inputs, *node.outputs))
-    return node.op.cost(node) + _OPERATIONS_PER_BYTE * moved
+    return node.op.cost(node) + OPERATIONS_PER_BYTE * moved
 
 
 class CostModel:
@@ -50,7 +50,7 @@ class CostModel:
         tasks = []
         for node in graph.nodes:
             reads = [tensor(value) for value in node.inputs]
-            if in_place and (layout := _as_view(node, layouts)):
+            if in_place and (layout := as_view(node, layouts)):
                 layouts[node.output], tensors[node.output] = layout, reads[0]
                 self._views.append(node)
             else:
@@ -90,7 +90,7 @@ def _delay_preparations(module: Module) -> None:
     graph.sort()
 
 
-def _as_view(node: Node, layouts: dict[Value, Layout]) -> Layout | None:
+def as_view(node: Node, layouts: dict[Value, Layout]) -> Layout | None:
     if Trait.VIEW not in node.op.traits or node.mark or (source := node.inputs[0]).is_dynamic:
         return None
     return node.op.view(layouts.get(source) or Layout.dense(source.shape))
