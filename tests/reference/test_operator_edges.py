@@ -8,7 +8,7 @@ from operator_table import PAGE, fresh_page
 from scipy import special
 
 import graphcert_ref
-from graphcert.interface import BadInput, Request, Unsupported, gradient_of
+from graphcert.interface import SGD, BadInput, Request, Unsupported, gradient_of
 
 
 def one_graph(body, opset=22, **stored):
@@ -175,3 +175,12 @@ def test_random_numbers_have_their_distributions():
 @pytest.mark.skipif(not onnx.__version__.startswith("1.24."), reason="the table is of onnx 1.24")
 def test_the_table_of_operators_is_fresh():
     assert PAGE.read_text(encoding="utf-8") == fresh_page(), "run tests/support/operator_table.py"
+
+
+def test_gemm_with_a_beta_of_zero_ignores_its_bias_but_still_depends_on_it():
+    body, a = "y = Gemm<beta=0.0>(a, a, x)", np.eye(2, dtype=np.float32)
+    np.testing.assert_array_equal(result(body, a=a, x=np.float32([np.nan, 1])), a)
+    proto = one_graph(f"{body} loss = ReduceSum(y)", a=a, x=np.float32([2, 4]))
+    program = graphcert_ref.compile(proto, Request(loss="loss", optimizer=SGD(1, weight_decay=0.5)))
+    program.run({})
+    assert program.weights()["x"].tolist() == [1, 2]

@@ -284,3 +284,11 @@ add(
 add("DFT", (2, 6, 1), None, A(1), onesided=1)
 add("DFT", (2, 5, 3, 2), A(4), A(1), inverse=1)
 add("STFT", (2, 14, 1), A(3), P((6,)))
+add(
+    "DequantizeLinear",
+    A([[3, -7, 0], [100, 5, -128]], np.int8),
+    P((3,)),
+    A([1, 0, -2], np.int8),
+    opset=21,
+)
+add("DequantizeLinear", A([[3, 7, 0], [100, 5, 255]], np.uint8), P((2, 2)), opset=21, block_size=2)

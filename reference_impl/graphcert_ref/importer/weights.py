@@ -22,10 +22,10 @@ from graphcert_ref.ir.node import is_float
 _NO_GRADIENT = (
     "ArgMax ArgMin Bernoulli Ceil ConstantOfShape Equal EyeLike Floor Greater GreaterOrEqual "
     "Hardmax IsInf IsNaN Less LessOrEqual Multinomial NonMaxSuppression NonZero OneHot "
-    "RandomNormalLike RandomUniformLike Range Round Shape Sign Size"
+    "QuantizeLinear RandomNormalLike RandomUniformLike Range Round Shape Sign Size"
 )
 _ONLY_THE_FIRST = (
-    "CastLike Clip DequantizeLinear Dropout Gather GatherElements GatherND Pad QuantizeLinear "
+    "CastLike Clip DequantizeLinear Dropout Gather GatherElements GatherND Pad "
     "NegativeLogLikelihoodLoss Resize RotaryEmbedding SoftmaxCrossEntropyLoss STFT Upsample"
 )
 _LEARNED_OPERANDS = {
@@ -35,7 +35,7 @@ _LEARNED_OPERANDS = {
 }
 """For the ops where it is not all of them, how many leading operands a parameter may lie behind."""
 
-_MASKED_OUT = -1e4
+_MASKED_OUT = -100
 _MAX_CALL_DEPTH = 64
 
 

@@ -92,7 +92,10 @@ def number(source: Source, position: int, default: float | None = None) -> Any:
     return np.asarray(source.constant(position)).reshape(source[position].size).item()
 
 
-def chosen_dtype(source: Source) -> np.dtype[Any]:
-    """That of the `dtype` attribute, or else of the first operand."""
-    code = source.attributes.get("dtype")
-    return helper.tensor_dtype_to_np_dtype(code) if code else source[0].dtype
+def chosen_dtype(
+    source: Source, attribute: str = "dtype", default: np.dtype[Any] | None = None
+) -> np.dtype[Any]:
+    """The type that an attribute names, or else `default`, or else that of the first operand."""
+    if code := source.attributes.get(attribute):
+        return helper.tensor_dtype_to_np_dtype(code)
+    return source[0].dtype if default is None else default

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Type, Value
-from graphcert_ref.kernels import pooling
+from graphcert_ref.kernels import pooling, primitives
 from graphcert_ref.kernels.blocks import (
     wide,
 )
@@ -53,6 +53,15 @@ class MaxPool(Composed, Sliding, frozen=True):
 
     def is_identity(self, node: Node) -> bool:
         return self.window.pointwise
+
+    def expand(self, g: Emitter, x: Tensor) -> Results | None:
+        """Engines want less padding than kernel, which dilation with `ceil_mode` can exceed."""
+        window = self.window
+        if all(after < size for after, size in zip(window.after, window.kernel, strict=True)):
+            return None
+        lowest = primitives.extreme(x.dtype, highest=False)
+        padded = pad(x, (0, 0, *window.before), (0, 0, *window.after), lowest)
+        return g(MaxPool(window.unpadded()), padded)
 
     def cost(self, node: Node) -> float:
         return float(node.output.size * self.window.size)

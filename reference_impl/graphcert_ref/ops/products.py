@@ -95,12 +95,9 @@ class Gemm(Product, frozen=True):
 
     @classmethod
     def load(cls, g: Emitter, source: Source) -> Results:
-        given = source.attributes
-        gemm = cls(given["alpha"], given["beta"], given["transA"], given["transB"])
-        operands = source.operands if gemm.beta else source.operands[:2]
         if source[0].ndim != 2 and source.opset >= 29:
             raise Declined
-        return g(gemm, *operands)
+        return super().load(g, source)
 
     def infer(self, a: Value, b: Value, *added: Value) -> Type:
         if len(a.shape) != 2 or len(b.shape) != 2:
@@ -116,7 +113,7 @@ class Gemm(Product, frozen=True):
         np.matmul(a.T if self.transA else a, b.T if self.transB else b, out=out)
         if self.alpha != 1:
             np.multiply(out, self.alpha, out=out, casting="unsafe")
-        if c is not None:
+        if c is not None and self.beta:
             np.add(out, c if self.beta == 1 else c * self.beta, out=out, casting="unsafe")
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
