@@ -14,7 +14,8 @@ from graphcert.cases.case import Case
 from graphcert.cases.graph_builder import Ref, tensor_type
 from graphcert.cases.registry import Entry, entries
 from graphcert.fixtures.writing import is_inference
-from graphcert.interface import Array, Description, Unsupported
+from graphcert.interface import Array, Description, GraphcertError, Unsupported
+from graphcert.interface.models import check_model
 from graphcert.judge.fitting import fit
 from graphcert.models import default_opset
 from graphcert_tools.fuzz.draft import MAX_ELEMENTS, Draft
@@ -62,8 +63,9 @@ def _seedling(entry: Entry) -> Seedling | None:
     if not plain or len(feeds) != len(inputs) or opset < min(OPSETS):
         return None
     try:
+        check_model(case.model)
         return Seedling(case, opset, {**feeds, **inner_values(case)[0]})
-    except Unsupported:
+    except GraphcertError:
         return None
 
 
