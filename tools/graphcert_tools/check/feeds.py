@@ -144,6 +144,7 @@ def _index_limits(model: ModelProto, shapes: Mapping[str, Sequence[object]]) -> 
 def _made_up(
     ref: Ref, shape: tuple[int, ...], limit: int | None, rng: np.random.Generator
 ) -> Array:
+    values: Array
     if limit:
         values = rng.integers(0, limit, shape)
     elif "mask" in ref.lower():  # all ones but for some padding, so that no row is empty

@@ -25,16 +25,15 @@ def draw_optimizer(rng: Random, weights: Sequence[str]) -> Optimizer:
         "per_weight": {rng.choice(weights): {"lr": 0.02}} if rng.random() < 0.2 else {},
     }
     # With the usual epsilon, Adam turns the rounding error of a zero gradient into a full step.
-    return rng.choice(
-        [
-            SGD(**common),
-            SGD(**common),
-            SGD(momentum=0.9, dampening=rng.choice([0.0, 0.25]), **common),
-            SGD(momentum=0.5, nesterov=True, **common),
-            Adam(eps=0.01, beta1=0.8, **common),
-            AdamW(eps=0.01, beta2=0.9, **common),
-        ]
-    )
+    options: list[Optimizer] = [
+        SGD(**common),
+        SGD(**common),
+        SGD(momentum=0.9, dampening=rng.choice([0.0, 0.25]), **common),
+        SGD(momentum=0.5, nesterov=True, **common),
+        Adam(eps=0.01, beta1=0.8, **common),
+        AdamW(eps=0.01, beta2=0.9, **common),
+    ]
+    return rng.choice(options)
 
 
 def draw_batching(g: CaseBuilder, rng: Random, backend: Description) -> None:

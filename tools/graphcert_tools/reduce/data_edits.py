@@ -79,7 +79,7 @@ def _resized(case: Case, sizes: dict[int, int]) -> Case:
             listed = [sizes.get(size, size) for size in array.ravel().tolist()]
             return np.array(listed, np.int64).reshape(array.shape)
         kept = [slice(sizes.get(size, size)) for size in array.shape[leading:]]
-        array = np.array(array[(..., *kept)])
+        array = np.array(array[(*[slice(None)] * leading, *kept)])
         if array.dtype.kind == "i" and array.size and sizes[largest] <= array.max() < largest:
             return np.asarray(array % sizes[largest])  # most likely indices into what has shrunk
         return array

@@ -116,6 +116,8 @@ def scan(d: Draft, x: Term) -> None:
     body = d.graph.subgraph()
     state = _next_state(_inside(d, body), _argument(body, first), _argument(body, first))
     body.output(state.ref, body.op("Neg", state.ref))
-    options = {"num_scan_inputs": 1, "out": 2, "types": [first.ref.type, x.ref.type]}
-    for ref in d.graph.op("Scan", first.ref, x.ref, body=body, **options):
+    types = [first.ref.type, x.ref.type]
+    for ref in d.graph.op(
+        "Scan", first.ref, x.ref, body=body, num_scan_inputs=1, out=2, types=types
+    ):
         d.offer(ref, TAME)

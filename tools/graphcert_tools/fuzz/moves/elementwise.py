@@ -1,5 +1,7 @@
 """Moves that work element by element."""
 
+from typing import Any
+
 import numpy as np
 from onnx import helper
 
@@ -30,7 +32,7 @@ def squash(d: Draft, x: Term) -> Term:
 def activation(d: Draft, x: Term) -> None:
     ops = ["LeakyRelu", "Elu", "HardSigmoid", "Softplus", "Softsign", "Erf", "Selu"]
     op = d.choose(ops + ["HardSwish"] * (d.graph.opset >= 14) + ["Gelu"] * (d.graph.opset >= 20))
-    settings: dict[str, object] = {}
+    settings: dict[str, Any] = {}
     if op in ("LeakyRelu", "Elu", "HardSigmoid"):
         settings["alpha"] = d.choose([None, 0.3, 1 / 6, 1.5])
     if op == "Gelu":

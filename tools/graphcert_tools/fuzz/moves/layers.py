@@ -44,7 +44,10 @@ def gemm(d: Draft, x: Term) -> None:
     other = d.partner(x, (width, inner) if flip_b else (inner, width))
     bias_shape = d.choose([None, (width,), (rows, width), (rows, 1), ()])
     bias = [] if bias_shape is None else [d.partner(x, bias_shape)]
-    scales = {"alpha": d.choose([None, 0.5, -1.0]), "beta": d.choose([None, 0.5, 0.0])}
+    scales: dict[str, Any] = {
+        "alpha": d.choose([None, 0.5, -1.0]),
+        "beta": d.choose([None, 0.5, 0.0]),
+    }
     bound = _dot_bound(x, other, inner) + sum(term.bound for term in bias)
     d.add("Gemm", x, other, *bias, transA=flip_a, transB=flip_b, bound=bound, **scales)
 
@@ -159,7 +162,7 @@ def reduction(d: Draft, x: Term) -> None:
 @move(rank(1), since=14)
 def running_sum(d: Draft, x: Term) -> None:
     axis = d.axis(x)
-    options = {"exclusive": d.choose([0, 1]), "reverse": d.choose([0, 1])}
+    options: dict[str, Any] = {"exclusive": d.choose([0, 1]), "reverse": d.choose([0, 1])}
     d.add("CumSum", x, np.array(axis), bound=x.bound * x.shape[axis], **options)
 
 
