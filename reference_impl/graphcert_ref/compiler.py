@@ -50,7 +50,7 @@ _WORTH_FUSING = 1024
 """Elements. Unless `fuse` is asked for, smaller nodes stay apart, so plans are easier to read."""
 
 _ALWAYS_IN_EFFECT = ("MatMulOp", "ConvDataGrad", "SplitGradOpToConcat", "ScanToLoop")
-"""Patterns whose work is done by the importer or by an op's own kernel. Naming them is harmless."""
+"""Patterns whose work the importer or an op itself does. Naming them is harmless."""
 
 
 class Compilation(NamedTuple):

@@ -127,3 +127,17 @@ def test_an_invalid_branch_is_an_error_only_if_it_runs(invalid):
     assert_same(program.run(feeds(True, 0)), {"y": np.maximum(floats(3, 2), 0)})
     with pytest.raises(BadInput, match="node 'y'"):
         program.run(feeds(False, 0))
+
+
+def test_the_peak_of_a_trained_scan_grows_with_its_length_but_not_by_a_weight_each():
+    def peak(length):
+        text = f"""g (float[{length},64] x) => (float loss) {{ xs = MatMul(x, w)
+            h = Scan(h0, xs) <num_scan_inputs = 1, body = b (float[64] a, float[64] r) => (a2) {{
+                t = MatMul(a, v) u = Add(t, r) a2 = Tanh(u) }}>
+            loss = ReduceSumSquare<keepdims = 0>(h) }}"""
+        proto = model(text, w=floats(64, 64), v=floats(64, 64, seed=1), h0=floats(64))
+        request = Request(loss="loss", optimizer=SGD(0.1), trainable=["w", "v"])
+        return graphcert_ref.compile(proto, request).plan().peak_bytes
+
+    row = 64 * 4
+    assert peak(80) - peak(40) <= 40 * 6 * row

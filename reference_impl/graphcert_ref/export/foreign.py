@@ -52,7 +52,7 @@ def _converted(op: Foreign, node: Node, proto: NodeProto) -> list[NodeProto]:
         graph = version_converter.convert_version(model, EXPORT_OPSET).graph
     except (RuntimeError, version_converter.ConvertError) as error:
         raise Unsupported(
-            f"node {node.name!r} ({op.name} of opset {op.opset}) has no form in opset {EXPORT_OPSET}"
+            f"node {node.name!r} ({op.name} of opset {op.opset}) is not in opset {EXPORT_OPSET}"
         ) from error
     constants = [helper.make_node("Constant", [], [t.name], value=t) for t in graph.initializer]
     return [*constants, *graph.node]

@@ -123,7 +123,7 @@ def _import_scan(site: Site, inputs: Sequence[Any]) -> list[Value]:
             index = (
                 site.apply("Sub", scope.capture(last), trip, within=scope) if backwards else trip
             )
-            state.append(site.apply("Gather", scope.capture(x), index, within=scope, axis=axis))
+            state.append(_element(site, scope, scope.capture(x), index, axis))
         return [go_on, *site.importer.graph(proto, scope, state)]
 
     results = _repeat(site, body, length, [_constant(site.scope, True), *carried])
@@ -141,6 +141,15 @@ def _import_scan(site: Site, inputs: Sequence[Any]) -> list[Value]:
             y = site.apply("Transpose", y, perm=perm)
         results[len(carried) + i] = y
     return results
+
+
+def _element(site: Site, scope: Scope, x: Value, index: Value, axis: int) -> Value:
+    if index.constant is None:
+        return site.apply("Gather", x, index, within=scope, axis=axis)
+    # A slice can be a view, and the gradients of all the slices join into one Concat.
+    at = index.constant.item()
+    piece = site.apply("Slice", x, [at], [at + 1], [axis], within=scope)
+    return site.apply("Squeeze", piece, [axis], within=scope)
 
 
 def _repeat(site: Site, body: Body, limit: Value, state: list[Value]) -> list[Value]:

@@ -23,7 +23,7 @@ class Schema:
 
     def __init__(self, schema: OpSchema, opset: int) -> None:
         self._schema, self._opset = schema, opset
-        attributes = schema.attributes
+        attributes: Mapping[str, Any] = schema.attributes
         self.defaults = {
             name: attribute.default_value
             for name, attribute in attributes.items()

@@ -10,7 +10,7 @@ Bound = tuple[Node, Kernel]
 
 
 class Engine:
-    """Runs each op's own numpy kernel. Another engine overrides `bind` for the nodes it speeds up."""
+    """Runs each op's own numpy kernel. Another engine overrides `bind` where it is faster."""
 
     def bind(
         self, node: Node, inputs: Sequence[Array], outputs: Sequence[Array], scratch: Array

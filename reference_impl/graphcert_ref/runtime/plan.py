@@ -155,7 +155,7 @@ def _moves_no_data(node: Node) -> bool:
     operand, result = node.inputs[0].place, node.output.place
     if operand is None or result is None or operand.buffer is not result.buffer:
         return False
-    inside = select_layout(result.layout, lambda whole: whole[(*slot, ...)])
+    inside = select_layout(result.layout, lambda whole: whole[slot] if slot else whole)
     return inside is not None and inside.offset == operand.layout.offset
 
 

@@ -1,5 +1,7 @@
 """Patterns that remove or cheapen ops which only move data."""
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from graphcert_ref.ir import Graph, Node
@@ -79,9 +81,13 @@ def _pads_with_zeros(pad: Node) -> bool:
 
 @pattern("SumToAdd", "Sum")
 def _sum_to_add(graph: Graph, node: Node) -> Sequence[Node] | None:
-    if len(node.inputs) != 2:
+    """A longer sum of gradients becomes a chain, so that each part can go as soon as it is made.
+    Narrow floats would lose too much that way."""
+    is_chain = node.role == "gradient" and node.output.dtype.itemsize >= 4
+    if len(node.inputs) < 2 or (len(node.inputs) > 2 and not is_chain):
         return None
-    return replace(graph, node, lambda g, a, b: a + b)
+    replace(graph, node, lambda g, *parts: functools.reduce(operator.add, parts))
+    return ()
 
 
 @pattern("NegativeOneScale", "Scale")
