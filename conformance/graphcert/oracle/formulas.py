@@ -6,6 +6,7 @@ slowly, in float32 only, or wrongly. Operands are positional and attributes are 
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from math import prod
 from operator import add, mul, neg, sub, truediv
 from typing import Any
 
@@ -150,6 +151,15 @@ def _log_sum_exp(x: Real, axes: tuple[int, ...]) -> Real:
 def _softmax(x: Real, axes: tuple[int, ...]) -> Real:
     powers = _less_largest(x, axes)[0].exp()
     return powers / powers.sum(axes)
+
+
+def _hardmax(x: Real, axes: tuple[int, ...]) -> Real:
+    def first_largest(data: Array) -> Array:
+        largest = data == data.max(axes, keepdims=True, initial=-np.inf)
+        rank = np.where(largest, np.arange(data.size).reshape(data.shape), data.size)
+        return np.asarray(rank == rank.min(axes, keepdims=True, initial=data.size))
+
+    return _stepped(first_largest, x)
 
 
 def _product(x: Real, axes: tuple[int, ...]) -> Real:
@@ -343,6 +353,7 @@ _FORMULAS: dict[str, Formula] = {
     "Ceil": partial(_stepped, np.ceil),
     "Round": partial(_stepped, np.rint),
     "Sign": partial(_stepped, np.sign),
+    "Flatten": lambda x, axis=1: x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:])),
     "MatMul": _matmul,
     "Gemm": _gemm,
     "Conv": windows.convolve,
@@ -367,7 +378,14 @@ _FORMULAS: dict[str, Formula] = {
 }
 
 
+_ALONG_AXIS: dict[str, Formula] = {
+    "Softmax": _softmax,
+    "LogSoftmax": _log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
 def formula(op_type: str, opset: int) -> Formula | None:
-    if op_type in ("Softmax", "LogSoftmax"):
-        return partial(_along_axis, _softmax if op_type == "Softmax" else _log_softmax, opset)
+    if op_type in _ALONG_AXIS:
+        return partial(_along_axis, _ALONG_AXIS[op_type], opset)
     return _FORMULAS.get(op_type)

@@ -13,7 +13,7 @@ from graphcert.cases.case import Case, Run
 from graphcert.cases.data import is_float
 from graphcert.interface import Array, Optimizer, Request, Unsupported
 from graphcert.interface.request import GRADIENT_PREFIX, gradient_of
-from graphcert.models import running_statistics
+from graphcert.models import all_nodes, running_statistics
 from graphcert.oracle.borrowed import enter
 from graphcert.oracle.interpreter import Block, Context, Scope, stack
 from graphcert.oracle.real import STEP, Real, gradients
@@ -50,6 +50,7 @@ class Simulation:
             for name in case.anchors
             if name.startswith(GRADIENT_PREFIX)
         ]
+        self._branches = any(node.op_type in ("If", "Loop") for node in all_nodes(case.model))
         self._watched = list(dict.fromkeys(self._trainable + self._anchored_gradients))
         made = {name for node in case.model.graph.node for name in node.output}
         asked = dict.fromkeys([*case.anchors, self._request.loss or ""])
@@ -149,7 +150,8 @@ class Simulation:
             )
             gradient.computed = True
             scope[gradient_of(name)] = gradient
-            if total is not None:
+            # A weight in a branch not taken has no gradient in some frameworks, and zero in others.
+            if total is not None or (self._branches and value.rounding.sample.side > 0):
                 found[name] = gradient
         return found
 
