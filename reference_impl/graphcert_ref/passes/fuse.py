@@ -57,7 +57,7 @@ class Fuse(Pass):
 
     def _groups(self, graph: Graph) -> list[_Group]:
         group_of: dict[Node, _Group] = {}
-        for node in _sums_first(graph.nodes):
+        for node in _open_longest(graph.nodes):
             touched = {group_of[p]: None for p in node.predecessors() if p in group_of}
             own = None
             if loops := _loops_of(node):
@@ -72,8 +72,9 @@ class Fuse(Pass):
         return [group for group in dict.fromkeys(group_of.values()) if len(group.nodes) > 1]
 
 
-def _sums_first(nodes: list[Node]) -> list[Node]:
-    """A bias's gradient comes straight after its operand, before a product closes that group."""
+def _open_longest(nodes: list[Node]) -> list[Node]:
+    """An order that closes groups late: a bias's gradient comes straight after its operand, and
+    updates that nothing waits for come last."""
     order: dict[Node, None] = {}
     for node in nodes:
         order[node] = None
@@ -81,7 +82,11 @@ def _sums_first(nodes: list[Node]) -> list[Node]:
             for reader in value.readers:
                 if Trait.REDUCTION in reader.op.traits and not reader.after:
                     order[reader] = None
-    return list(order)
+    return sorted(order, key=_is_final_update)
+
+
+def _is_final_update(node: Node) -> bool:
+    return bool(node.op.updates()) and not (node.before or any(v.readers for v in node.outputs))
 
 
 def _loops_of(node: Node) -> _Loops | None:

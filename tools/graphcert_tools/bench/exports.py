@@ -42,19 +42,20 @@ def _export(workload: str, path: Path) -> None:
     from graphcert_tools.bench.networks import network
 
     module, inputs = network(workload)
-    model, feeds = io.BytesIO(), io.BytesIO()
+    names = {"input_names": list(inputs), "output_names": ["result"], "opset_version": 20}
+    arguments, model, feeds = tuple(inputs.values()), io.BytesIO(), io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            module,
-            tuple(inputs.values()),
-            model,
-            input_names=list(inputs),
-            output_names=["result"],
-            dynamo=False,
-            opset_version=20,
-            do_constant_folding=not module.training,
-            training=torch.onnx.TrainingMode.PRESERVE,
-        )
+        if workload == "distilgpt2":  # the older exporter cannot trace it
+            program = torch.onnx.export(module, arguments, optimize=False, verbose=False, **names)
+            model.write(program.model_proto.SerializeToString())
+        else:
+            mode = torch.onnx.TrainingMode.PRESERVE
+            options = {
+                "dynamo": False,
+                "do_constant_folding": not module.training,
+                "training": mode,
+            }
+            torch.onnx.export(module, arguments, model, **options, **names)
     np.savez(feeds, **{name: tensor.numpy() for name, tensor in inputs.items()})
     write_atomically(path.with_suffix(".npz"), feeds.getvalue())
     write_atomically(path, model.getvalue())
