@@ -1,13 +1,17 @@
 """Random attributes for the ops that have the most, against onnxruntime."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx_text import assert_same, on_onnxruntime
-from operator_samples import Sample
+from operator_samples import SAMPLES, Sample
 
 import graphcert_ref
+from graphcert.interface import GraphcertError
 
 DRAWS = 40
+DAMAGES = 4
 
 
 def window(rng, rank, dilates=True):
@@ -85,3 +89,39 @@ def test_values_and_export_match_onnxruntime(draw):
         assert_same(program.run(feeds), expected, atol=2e-5)
         exported = on_onnxruntime(program.export(), feeds | program.state())
         assert_same({"y0": exported["y0"]}, expected, atol=2e-5)
+
+
+def damaged(sample, rng):
+    """With one operand or attribute changed at random."""
+    operands, attributes = list(sample.operands), dict(sample.attributes)
+    numeric = [name for name, value in attributes.items() if not isinstance(value, str | float)]
+    if numeric and rng.random() < 0.4:
+        name = rng.choice(numeric)
+        shape = rng.integers(1, 5) if isinstance(attributes[name], list) else ()
+        kind = type(np.ravel(attributes[name])[0].item())
+        attributes[name] = rng.integers(-3, 9, shape).astype(kind).tolist()
+    else:
+        position, shape = (
+            rng.integers(len(operands)),
+            tuple(rng.integers(0, 4, rng.integers(4)).tolist()),
+        )
+        old = operands[position]
+        is_constant = isinstance(old, np.ndarray)
+        operands[position] = (
+            np.asarray(rng.integers(-3, 9, shape), old.dtype) if is_constant else shape
+        )
+    return replace(sample, operands=tuple(operands), attributes=attributes)
+
+
+def test_a_damaged_node_runs_or_is_refused_with_a_message():
+    rng, faults, refusals = np.random.default_rng(0), set(), 0
+    for sample in SAMPLES * DAMAGES:
+        model, feeds = damaged(sample, rng).model(np.float32)
+        try:
+            graphcert_ref.compile(model).run(feeds)
+        except GraphcertError:
+            refusals += 1
+        except Exception as error:
+            faults.add(f"{sample.op_type}: {error!r}")
+    assert not faults, "\n".join(sorted(faults))
+    assert refusals > len(SAMPLES)

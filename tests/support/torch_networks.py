@@ -7,6 +7,8 @@ from huggingface_hub import hf_hub_download
 from torch import nn
 from torch.nn import functional as F
 
+from graphcert_tools.bench.networks import ResNet18
+
 
 class Output(nn.Module):
     """A Hugging Face model with positional inputs and one output."""
@@ -27,38 +29,6 @@ def tokens(vocabulary, length=12):
     mask = torch.ones(2, length, dtype=torch.int64)
     mask[1, -3:] = 0
     return {"input_ids": torch.randint(3, vocabulary, (2, length)), "attention_mask": mask}
-
-
-class Residual(nn.Module):
-    def __init__(self, inputs, width, stride):
-        super().__init__()
-        self.conv1 = nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
-        self.bn1 = nn.BatchNorm2d(width)
-        self.conv2 = nn.Conv2d(width, width, 3, 1, 1, bias=False)
-        self.bn2 = nn.BatchNorm2d(width)
-        shortcut = [nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width)]
-        self.downsample = nn.Sequential(*(shortcut if stride > 1 else []))
-
-    def forward(self, x):
-        return F.relu(self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x))))) + self.downsample(x))
-
-
-class ResNet18(nn.Module):
-    """With the parameter names of timm's checkpoints."""
-
-    def __init__(self, width, classes):
-        super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(3, width, 7, 2, 3, bias=False), nn.BatchNorm2d(width)
-        for level in range(4):
-            inputs, outputs = width << max(level - 1, 0), width << level
-            blocks = Residual(inputs, outputs, 2 if level else 1), Residual(outputs, outputs, 1)
-            self.add_module(f"layer{level + 1}", nn.Sequential(*blocks))
-        self.fc = nn.Linear(8 * width, classes)
-
-    def forward(self, x):
-        x = F.max_pool2d(F.relu(self.bn1(self.conv1(x))), 3, 2, 1)
-        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
-        return self.fc(F.adaptive_avg_pool2d(x, 1).flatten(1))
 
 
 def minilm_pretrained():

@@ -55,8 +55,8 @@ class Reduction(Op, frozen=True):
         """The result, with its reduced axes kept."""
         raise NotImplementedError
 
-    def spread(self, g: Emitter, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        """The gradient, or what broadcasts to it. `dy` and `y` have the rank of `x`."""
+    def spread(self, g: Emitter, dy: Tensor, x: Tensor) -> Tensor:
+        """The gradient, or what broadcasts to it. `dy` has the rank of `x`."""
         raise NotImplementedError
 
     def infer(self, x: Value) -> Type:
@@ -70,9 +70,9 @@ class Reduction(Op, frozen=True):
             target[cuts] = self.reduce(part(x, cuts))
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
-        (x,), (y,) = at.inputs, at.outputs
+        (x,) = at.inputs
         kept = reduced_shape(x.shape, self.axes)
-        return [expand_to(self.spread(g, at.grad.reshape(kept), y.reshape(kept), x), x.shape)]
+        return [expand_to(self.spread(g, at.grad.reshape(kept), x), x.shape)]
 
     def is_identity(self, node: Node) -> bool:
         shape = node.inputs[0].shape
@@ -89,7 +89,7 @@ class ReduceSum(Reduction, frozen=True):
     def reduce(self, x: Array) -> Any:
         return primitives.total(x, self.axes)
 
-    def spread(self, g: Emitter, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    def spread(self, g: Emitter, dy: Tensor, x: Tensor) -> Tensor:
         return dy
 
 
@@ -101,7 +101,7 @@ class ReduceMean(Reduction, frozen=True):
         exact = x if x.itemsize == 8 else x.astype(np.int64)
         return truncated_quotient(primitives.total(exact, self.axes), self._count(x.shape))
 
-    def spread(self, g: Emitter, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    def spread(self, g: Emitter, dy: Tensor, x: Tensor) -> Tensor:
         return g.Scale(dy, factor=1 / max(self._count(x.shape), 1))
 
     def _count(self, shape: Shape) -> int:
@@ -113,7 +113,7 @@ class ReduceMax(Reduction, frozen=True):
     def reduce(self, x: Array) -> Any:
         return primitives.peak(x, self.axes)
 
-    def spread(self, g: Emitter, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    def spread(self, g: Emitter, dy: Tensor, x: Tensor) -> Tensor:
         # Not `y`: a recomputed `x` may differ from the first in its last bit.
         wins = g.Equal(x, g(type(self)(self.axes), x))
         return g.Where(wins, dy / g(ReduceSum(self.axes), cast(wins, x.dtype)), 0)
@@ -137,7 +137,7 @@ class ReduceProd(Reduction, frozen=True):
     def reduce(self, x: Array) -> Any:
         return np.multiply.reduce(x, self.axes, wide(x.dtype), keepdims=True)
 
-    def spread(self, g: Emitter, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    def spread(self, g: Emitter, dy: Tensor, x: Tensor) -> Tensor:
         factors, zeros = without_zeros(x)
         all_zeros, product = g(ReduceSum(self.axes), zeros), g(ReduceProd(self.axes), factors)
         return g.Where(g.Equal(all_zeros, zeros), dy * product / factors, 0)
