@@ -56,9 +56,12 @@ def test_no_order_is_worse_than_the_given_one_and_no_sweep_raises_the_peak():
         units = units_of(problem)
         memory, given = Memory.of(units, allocations), list(range(len(units.steps)))
         cost = peak_and_sum(range(len(predecessors)), allocations)
-        assert memory.cost(given) == memory.reversed().cost(given[::-1]) == cost
-        assert memory.cost(sweep(memory, given, cost[0]))[0] <= cost[0]
-        assert peak_and_sum(schedule(problem), allocations)[0] <= cost[0]
+        heights, total = memory.heights(given)
+        assert (max(heights), total) == cost
+        assert memory.reversed().heights(given[::-1]) == (heights[::-1], total)
+        assert max(memory.heights(sweep(memory, given, cost[0]))[0]) <= cost[0]
+        peak = peak_and_sum(schedule(problem), allocations)[0]
+        assert max(map(memory.least_height, given)) <= peak <= cost[0]
 
 
 @pytest.mark.parametrize("priority", [5, -5])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Self
 
-from graphcert_ref.algorithms.order import Edges, positions, transpose
+from graphcert_ref.algorithms.order import Edges, positions, reach, transpose
 from graphcert_ref.algorithms.scheduling.problem import Allocation
 from graphcert_ref.algorithms.scheduling.units import Units
 
@@ -106,13 +106,23 @@ class Memory:
                 change[last + 1] -= self.sizes[allocation]
         return [level + own for level, own in zip(accumulate(change), private, strict=False)]
 
-    def lower_bound(self) -> int:
-        """No order has a peak below what one step touches."""
-        size_of = self.sizes.__getitem__
-        return max(
-            private[0] + sum(map(size_of, touched)) if len(private) == 1 else max(private)
-            for private, touched in zip(self.private, self.touches, strict=True)
-        )
+    def least_height(self, unit: int) -> int:
+        """The bytes that are live during the unit in every order. So no peak is lower."""
+        rank = self.ranks[unit]
+
+        def bound_to(edges: Edges, sign: int) -> set[int]:
+            found = reach([unit], edges.__getitem__, lambda other: self.ranks[other] == rank)
+            found.update(u for u, other in enumerate(self.ranks) if (other - rank) * sign > 0)
+            return found - {unit}
+
+        earlier, later = bound_to(self.predecessors, -1), bound_to(self.successors, 1)
+        begun = [
+            s or not earlier.isdisjoint(u) for s, u in zip(self.from_start, self.users, strict=True)
+        ]
+        lasts = [e or not later.isdisjoint(u) for e, u in zip(self.to_end, self.users, strict=True)]
+        touched = self.spans[unit]
+        level = sum(s for a, s in enumerate(self.sizes) if begun[a] and (lasts[a] or a in touched))
+        return level + max(self.rises(unit, lambda a: not begun[a], lambda a: not lasts[a]))
 
     def heights(self, order: Sequence[int]) -> tuple[list[int], int]:
         """The most bytes live during each unit of `order`, and the sum over all steps."""
@@ -140,8 +150,3 @@ class Memory:
             heights.append(level + max(rises))
             total += level * len(rises) + sum(rises)
         return heights, total
-
-    def cost(self, order: Sequence[int]) -> tuple[int, int]:
-        """Peak bytes, then summed liveness."""
-        heights, total = self.heights(order)
-        return max(heights), total

@@ -1,6 +1,7 @@
 """Find a low peak with a few linear-time guesses, then search around the peak that is left."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from graphcert_ref.algorithms.order import positions
 from graphcert_ref.algorithms.scheduling.memory import Memory
@@ -29,45 +30,59 @@ def schedule(problem: Problem) -> list[int]:
     return [step for unit in order for step in units.steps[unit]]
 
 
+class _Scored(NamedTuple):
+    """Sorts from the best order to the worst."""
+
+    peak: int
+    liveness: int
+    order: list[int]
+    highest: int
+    """A unit that runs at the peak."""
+
+    @classmethod
+    def of(cls, memory: Memory, order: list[int]) -> "_Scored":
+        heights, liveness = memory.heights(order)
+        peak = max(heights)
+        return cls(peak, liveness, order, order[heights.index(peak)])
+
+    def is_proven_least(self, memory: Memory) -> bool:
+        return self.peak <= memory.least_height(self.highest)
+
+
 def _minimise(memory: Memory, order: list[int]) -> list[int]:
-    bound = memory.lower_bound()
+    given = _Scored.of(memory, order)
     if len(order) <= _WINDOW:
-        return _search_whole(memory, order, bound)
-    best, cost = order, memory.cost(order)
-    for guess, guess_cost in _guesses(memory, order):
-        if guess_cost < cost:
-            best, cost = guess, guess_cost
-        if cost[0] <= bound:
-            return best
-    return _lower_hills(memory, best)
+        return _search_whole(memory, given)
+    best = given
+    for guess in _guesses(memory, given):
+        best = min(best, guess)
+        if best.is_proven_least(memory):
+            return best.order
+    return _lower_hills(memory, best.order)
 
 
-def _guesses(memory: Memory, order: list[int]) -> Iterator[tuple[list[int], tuple[int, int]]]:
+def _guesses(memory: Memory, given: _Scored) -> Iterator[_Scored]:
     backwards = memory.reversed()
 
-    def tighten(guess: list[int]) -> tuple[list[int], tuple[int, int]]:
-        ceiling = memory.cost(guess)[0]
-        guess = sweep(memory, sweep(backwards, guess[::-1], ceiling)[::-1], ceiling)
-        return guess, memory.cost(guess)
+    def tighten(guess: _Scored) -> _Scored:
+        late = sweep(backwards, guess.order[::-1], guess.peak)[::-1]
+        return _Scored.of(memory, sweep(memory, late, guess.peak))
 
-    yield tighten(order)
-    yield tighten(tree_order(memory))
-    yield tighten(sweep(memory, order, memory.cost(order)[0], greedy=True))
+    yield tighten(given)
+    yield tighten(_Scored.of(memory, tree_order(memory)))
+    yield tighten(_Scored.of(memory, sweep(memory, given.order, given.peak, greedy=True)))
 
 
-def _search_whole(memory: Memory, order: list[int], bound: int) -> list[int]:
-    window = Window(memory, order, order, 0, len(order))
-    cost = memory.cost(order)
-    if cost[0] > bound:
-        order = window.lower_peak(_STATES_FOR_WHOLE_GRAPH) or order
+def _search_whole(memory: Memory, given: _Scored) -> list[int]:
+    window = Window(memory, given.order, given.order, 0, len(given.order))
+    best = given
+    if not best.is_proven_least(memory):
+        if lower := window.lower_peak(_STATES_FOR_WHOLE_GRAPH):
+            best = _Scored.of(memory, lower)
         if window.states_searched > _STATES_FOR_WHOLE_GRAPH:
-            guesses = [guess for guess, _ in _guesses(memory, sorted(order))]
-            order = min([order, *guesses], key=memory.cost)
-        cost = memory.cost(order)
-    shorter = window.least_liveness(cost[0] - memory.initial_bytes)
-    if shorter is None:
-        shorter = sweep(memory, order, cost[0])
-    return shorter if memory.cost(shorter) < cost else order
+            best = min(best, *_guesses(memory, given))
+    shorter = window.least_liveness(best.peak - memory.initial_bytes)
+    return min(best, _Scored.of(memory, shorter or sweep(memory, best.order, best.peak))).order
 
 
 def _lower_hills(memory: Memory, order: list[int]) -> list[int]:
