@@ -10,6 +10,7 @@ from graphcert.cases.case import Case
 from graphcert.checks.base import Check
 from graphcert.checks.calls import Graphs
 from graphcert.checks.inplace import InPlace
+from graphcert.checks.memory import PeakAtMost
 from graphcert.checks.order import InOrder, UpdatesFollowReads
 from graphcert.checks.placement import CrossesDevicesByCopies
 from graphcert.checks.plan import PlanIsTight
@@ -40,7 +41,8 @@ def _implied(case: Case) -> Iterator[Check]:
     elementwise = tuple(node.name for node in nodes if node.op_type in _ELEMENTWISE)
     if request.inplace is False and elementwise:
         yield InPlace("INP-6", nodes=elementwise, exactly=0, needs=(Capability.INPLACE,))
-    if barred := tuple(name for name in elementwise if hints[name].inplace_priority == 0):
+    never = {n for n, h in hints.items() if (h.inplace_priority, h.inplace_operand) == (0, None)}
+    if barred := tuple(name for name in elementwise if name in never):
         yield InPlace("INP-10", nodes=barred, exactly=0, needs=(Capability.INPLACE_PRIORITY,))
     flat = not case.model.functions and not any(map(bodies, case.model.graph.node))
     if request.outline is False and flat:
@@ -49,6 +51,8 @@ def _implied(case: Case) -> Iterator[Check]:
         yield InOrder("SCH-3", (pair.before, pair.after), needs=(Capability.ORDERING,))
     if request.devices or any(hint.device for hint in hints.values()):
         yield CrossesDevicesByCopies("TRN-12", needs=(Capability.DEVICES,))
+    if request.memory_budget is not None:
+        yield PeakAtMost("REC-15", request.memory_budget, needs=(Capability.MEMORY_BUDGET,))
     if request.optimizer is not None:
         yield UpdatesFollowReads("SCH-5")
     if request.loss is not None and request.recompute in ("none", "manual"):

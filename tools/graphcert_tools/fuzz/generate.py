@@ -26,6 +26,7 @@ _SHAPES = (
     *((1, 2, 4, 4), (2, 3, 3, 4), (1, 3, 3, 3), (2, 2, 2, 2), (1, 4, 3, 1)),
 )
 _ALWAYS = ("binary",)  # joins branches, so that fan-out has consequences
+_WORTH_RECOMPUTING = ("matmul", "batch_norm", "layer_norm", "squash")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def generate(recipe: Recipe, backend: Description) -> Specimen:
 
 
 def _moves(recipe: Recipe, opset: int) -> list[Move]:
-    chosen = [MOVES[name] for name in (*recipe.moves, *_ALWAYS)]
+    always = _ALWAYS + (_WORTH_RECOMPUTING[recipe.index % 4],) * recipe.training
+    chosen = [MOVES[name] for name in (*recipe.moves, *always)]
     return [m for m in chosen if m.since <= opset and (m.differentiable or not recipe.training)]
 
 

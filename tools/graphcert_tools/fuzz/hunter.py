@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from graphcert.backends.engines import EngineChoice
@@ -14,6 +14,7 @@ from graphcert.judge.observation import Engine
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import CaseResult, Outcome, symptom_of
 from graphcert.models import all_nodes
+from graphcert_tools.fuzz.budgets import with_another_budget
 from graphcert_tools.fuzz.generate import Specimen, generate
 from graphcert_tools.fuzz.recipes import DEFAULT_NODES, Recipe, recipe_stream
 from graphcert_tools.fuzz.screen import judge_quickly
@@ -90,6 +91,9 @@ class Hunter:
         case = specimen.case
         tally.nodes += len(case.model.graph.node)
         result = judge_quickly(self._judge.engine, case)
+        for _ in range(2):
+            if retry := with_another_budget(case, result, self._backend):
+                case, result = retry, judge_quickly(self._judge.engine, retry)
         if not result.faults and result.outcome_of("values") is Outcome.PASS:
             tally.passed += 1
         elif not result.faults:
@@ -99,7 +103,7 @@ class Hunter:
             tally.unjudged["the oracle has no sure answer"] += 1
         else:
             tally.failed += 1
-            return specimen, result
+            return replace(specimen, case=case), result
         return None
 
     def known_as(self, case: Case, result: CaseResult, known: Iterable[Finding]) -> Finding | None:

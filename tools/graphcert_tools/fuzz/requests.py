@@ -10,7 +10,10 @@ from graphcert_tools.switches import switch_settings
 
 _HINTS: dict[Capability, dict[str, Sequence[Any]]] = {
     Capability.RECOMPUTE_MANUAL: {"recompute": ("recompute", "recompute", "checkpoint")},
-    Capability.INPLACE_PRIORITY: {"inplace_priority": (0.0, 1.0, 50.0, 1000.0)},
+    Capability.INPLACE_PRIORITY: {
+        "inplace_priority": (0.0, 1.0, 50.0, 1000.0),
+        "inplace_operand": (None, None, 0),
+    },
     Capability.SCHEDULE_PRIORITY: {"schedule_priority": (-1.0, 1.0, 2.0)},
     Capability.OUTLINE_THRESHOLD: {"outline_tag": ("a", "b")},
     Capability.KEEP: {"keep": (True,)},
@@ -54,6 +57,10 @@ def draw_switches(g: CaseBuilder, rng: Random, backend: Description) -> None:
             g.ask(**{field: rng.choice([*settings, settings[-1]])})
     if backend.passes and rng.random() < 0.15:  # one pass can hide the pattern of another
         g.ask(disabled_passes=tuple(rng.sample(backend.passes, min(3, len(backend.passes)))))
+    if g.request.merge_updates in ("tight", "loose") and rng.random() < 0.7:
+        g.ask(merge_threshold=rng.choice([8, 32, 200]))
+    if Capability.MEMORY_BUDGET in backend.capabilities and rng.random() < 0.06:
+        g.ask(memory_budget=rng.choice([100, 400, 1000]))  # see `with_another_budget`
     nodes = [node.name for node in g.nodes if node.name]
     for capability, fields in _HINTS.items():
         manual = capability is Capability.RECOMPUTE_MANUAL and g.request.recompute == "manual"
@@ -69,7 +76,8 @@ def _draw_layout(g: CaseBuilder, rng: Random, backend: Description, nodes: Seque
     can = backend.capabilities
     if Capability.ORDERING in can and rng.random() < 0.15:
         first, second = sorted(rng.sample(range(len(nodes)), 2))
-        g.ask(ordering=(Ordering(before=nodes[first], after=nodes[second]),))
+        pair = Ordering(before=nodes[first], after=nodes[second], tied=rng.random() < 0.3)
+        g.ask(ordering=(pair,))
     if Capability.DEVICES not in can:
         return
     full = g.request.accumulation >= 3  # two forward stages, and one more on the way back

@@ -111,10 +111,20 @@ def upsample(d: Draft, x: Term) -> None:
 def batch_norm(d: Draft, x: Term) -> Term:
     channels = x.shape[1:2]
     scale, bias = d.parameter(x, channels), d.parameter(x, channels)
+    if d.training and d.depth == 0 and x.count >= 4 * x.shape[1] and d.graph is d.root:
+        return _training_batch_norm(d, x, scale, bias)
     statistics = [d.parameter(x, channels, positive) for _ in range(2)]
     epsilon = d.choose([None, 1e-1])
     bound = 4 * x.bound + 10
     return d.add("BatchNormalization", x, scale, bias, *statistics, epsilon=epsilon, bound=bound)
+
+
+def _training_batch_norm(d: Draft, x: Term, scale: Term, bias: Term) -> Term:
+    """Its running statistics must move once, however often it is recomputed."""
+    names = [d.root.shared.fresh(stem) for stem in ("mean", "variance")]
+    statistics = [d.root.filled(name, x.dtype, x.shape[1:2], positive) for name in names]
+    options = {"training_mode": 1, "epsilon": 0.1, "momentum": d.choose([None, 0.5]), "out": 3}
+    return d.offer(d.emit("BatchNormalization", x, scale, bias, *statistics, **options)[0], 10)
 
 
 @move(floating, rank(1), lambda x: x.shape[-1] > 2, since=17)
