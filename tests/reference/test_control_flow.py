@@ -41,6 +41,12 @@ GRAPHS = {
     "if_in_loop": f"""(float[3,2] z) {{ z = Loop(n, go, x) <body =
         b (int64 i, bool on, float[3,2] h) => (bool o, float[3,2] h2) {{
             o = Identity(on) {BRANCH} h2 = Add(h, y) }}> }}""",
+    "views_of_outer_views": """(float[3,2] y) { e = Exp(x) t = Transpose(e) u = Transpose(w)
+        y = Loop(n, go, x) <body = b (int64 i, bool on, float[3,2] h) => (bool o, float[3,2] h2) {
+            o = Identity(on) k = Shape(h) v = If(c) <
+                then_branch = a () => (float[3,2] p) { p = Reshape(t, k) },
+                else_branch = b () => (float[3,2] q) { m = MatMul(u, h) q = MatMul(h, m) }>
+            h2 = Add(h, v) }> }""",
     "scan": f"(float[2,3] y, float[2] h) {{ {SCAN} }}",
     "function": "(float[3,2] y) { t = local.Leak(x, w) y = local.Leak<slope = 0.5>(t, w) }"
     + FUNCTION,

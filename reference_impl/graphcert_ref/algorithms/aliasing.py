@@ -32,9 +32,19 @@ class Precedence(Protocol):
 
 
 class Tensor:
-    """`protected` says why it must never be overwritten. `pinned` memory cannot move."""
+    """`protected` says why it must never be overwritten. `pinned` memory cannot move. A `dense`
+    tensor must stay row-major with no gaps."""
 
-    __slots__ = ("children", "contents", "layout", "name", "protected", "readers", "storage")
+    __slots__ = (
+        "children",
+        "contents",
+        "dense",
+        "layout",
+        "name",
+        "protected",
+        "readers",
+        "storage",
+    )
 
     def __init__(
         self,
@@ -43,7 +53,9 @@ class Tensor:
         readers: Sequence[int],
         protected: str | None = None,
         pinned: bool = False,
+        dense: bool = False,
     ) -> None:
+        self.dense = dense
         self.name, self.readers, self.protected = name, readers, protected
         self.layout = Layout.dense(shape)
         self.children: list[tuple[Tensor, Derive]] = []
@@ -229,4 +241,6 @@ def _writable(shape: tuple[int, ...], layout: Layout) -> Layout | None:
 def _derived(tensor: Tensor, derive: Derive, source: Layout) -> Layout:
     if (layout := derive(source)) is None:
         raise Refused(f"no strides would describe {tensor.name}")
+    if tensor.dense and not layout.is_dense:
+        raise Refused(f"{tensor.name} must stay row-major")
     return layout

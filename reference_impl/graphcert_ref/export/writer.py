@@ -148,21 +148,18 @@ class GraphWriter:
         count = len(node.outputs)
         if isinstance(node.op, Loop):
             (body,), own = node.graphs, 2 + node.op.carried
-            results = [*body.outputs[: own - 1], *body.outputs[len(inputs) - 1 :]]
-            graph = self._subgraph(body, own, inputs[own:], results)
+            graph = self._subgraph(body, own, inputs[own:])
             return self.nodes("Loop", count, *inputs[:own], body=graph)
-        then, other = (self._subgraph(g, 0, inputs[1:], g.outputs) for g in node.graphs)
+        then, other = (self._subgraph(g, 0, inputs[1:]) for g in node.graphs)
         return self.nodes("If", count, inputs[0], then_branch=then, else_branch=other)
 
-    def _subgraph(
-        self, graph: Graph, own: int, outer: list[str], results: list[Value]
-    ) -> GraphProto:
+    def _subgraph(self, graph: Graph, own: int, outer: list[str]) -> GraphProto:
         """The first `own` inputs stay inputs; the others are names of the enclosing graph."""
         inner = GraphWriter(self._library, self._names, self._stored)
         formals = [self._names.fresh("input") for _ in range(own)]
         inner.bound.update(zip(graph.inputs, itertools.chain(formals, outer), strict=True))
         inner.write(nest(graph.nodes))
-        outputs = inner.own_names(results)
+        outputs = inner.own_names(graph.outputs)
         return helper.make_graph(
             inner.protos,
             self._names.fresh("graph"),
@@ -170,5 +167,8 @@ class GraphWriter:
                 value_info(name, value.type)
                 for name, value in zip(formals, graph.inputs, strict=False)
             ],
-            [value_info(name, value.type) for name, value in zip(outputs, results, strict=True)],
+            [
+                value_info(name, value.type)
+                for name, value in zip(outputs, graph.outputs, strict=True)
+            ],
         )

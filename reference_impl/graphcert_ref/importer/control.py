@@ -16,7 +16,7 @@ from graphcert_ref.importer.scope import Scope
 from graphcert_ref.ir import Node, Type, Value
 from graphcert_ref.ops.control import If, Loop
 from graphcert_ref.ops.definition import Op
-from graphcert_ref.ops.foreign import OPAQUE
+from graphcert_ref.ops.foreign import OPAQUE, as_stored
 
 MAX_UNROLLED = 10_000
 _ENDLESS = np.iinfo(np.int64).max
@@ -175,18 +175,23 @@ def _repeat(site: Site, body: Body, limit: Value, state: list[Value]) -> list[Va
             break
         types = joined
 
-    outer = scope.outer_operands()
-    kept = [scope.capture(value) for value in outer]
-    slices = outputs[len(state) :]
-    graph.inputs += kept
-    graph.set_outputs([*outputs[: len(state)], *kept, *slices])
+    outer, slices = scope.outer_operands(), outputs[len(state) :]
+    if _never_runs(limit, state[0]):
+        empty = (np.empty((0, *(piece.type.shape or ())), piece.dtype) for piece in slices)
+        return [*state[1:], *(site.scope.graph.stored("constant", as_stored(e)) for e in empty)]
+    graph.inputs += map(scope.capture, outer)
+    graph.set_outputs(outputs)
     trips = None
     if limit.constant is not None and _stays_true(state[0], graph.inputs[1], outputs[0]):
-        trips = max(limit.constant.item(), 0)
+        trips = limit.constant.item()
     for piece in slices:
         shape = None if trips is None or piece.is_dynamic else (trips, *piece.shape)
         types.append(Type(piece.dtype, shape))
     return site.add(Loop(tuple(types[1:]), len(state) - 1, trips), [limit, *state, *outer], scope)
+
+
+def _never_runs(limit: Value, condition: Value) -> bool:
+    return any(value.constant is not None and value.constant <= 0 for value in (limit, condition))
 
 
 def _stays_true(first: Value, before: Value, after: Value) -> bool:

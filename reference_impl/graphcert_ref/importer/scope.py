@@ -63,7 +63,7 @@ class Scope:
         if self.parent is None or self.parent.graph is self.graph:
             return outer
         if outer not in self.captures:
-            self.captures[outer] = self.graph.value(outer.name, outer.type, "input")
+            self.captures[outer] = self.graph.value(outer.name, outer.type, "outer")
             if outer.kind == "constant":
                 self.captures[outer].kind, self.captures[outer].data = "constant", outer.data
         return self.captures[outer]

@@ -4,6 +4,8 @@ After `allocate`, in the main graph and in every subgraph:
 
 - Each value of static shape that a node touches, and each graph input and output, has a `place`.
   A dynamic value has none; the executor holds it by reference.
+- An outer value's buffer `is_outer`, and has neither offset nor storage: it is the operand of the
+  If or Loop, wherever that lies. The operand is row-major if the subgraph takes views of it.
 - A value with `data` (constant, weight, state, accumulator or stash) fills a buffer whose `storage`
   is that very array, row-major, and whose `offset` is None. Views of it, and the results of nodes
   that update it, have places in that same buffer.
@@ -59,6 +61,7 @@ class Buffer:
     storage: Array | None = None
     persistent: bool = False
     """Left out of the peak: constants, weights and state, but not accumulators or stashes."""
+    is_outer: bool = False
 
 
 class Place(NamedTuple):

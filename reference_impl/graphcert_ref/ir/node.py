@@ -17,7 +17,15 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 Kind = Literal[
-    "input", "constant", "weight", "state", "accumulator", "stash", "activation", "gradient"
+    "input",
+    "outer",
+    "constant",
+    "weight",
+    "state",
+    "accumulator",
+    "stash",
+    "activation",
+    "gradient",
 ]
 Mark = Literal["recompute", "checkpoint"] | None
 NO_HINT = Hint()
@@ -40,7 +48,8 @@ class Value:
 
     `data` is the content of a constant, and the live storage of a weight, state, accumulator or
     stash. `readers` maps each node that reads it to the operand positions. `is_output` marks an
-    anchor of the main graph or a result of a subgraph.
+    anchor of the main graph or a result of a subgraph. An input of kind "outer" is a subgraph's
+    name for the matching operand of its If or Loop.
     """
 
     __slots__ = (
@@ -190,6 +199,12 @@ class Node:
     def replace_input(self, old: Value, new: Value) -> None:
         for position in list(old.readers[self]):
             self.set_input(position, new)
+
+    def outer_values(self) -> Iterator[tuple[Value, Value]]:
+        """Each outer input of its subgraphs, with the operand that it stands for."""
+        for graph in self.graphs:
+            pairs = zip(reversed(graph.inputs), reversed(self.inputs), strict=False)
+            yield from (pair for pair in pairs if pair[0].kind == "outer")
 
     def predecessors(self) -> Iterator["Node"]:
         """All that must run first, perhaps with repeats: producers, ordering edges, and the other

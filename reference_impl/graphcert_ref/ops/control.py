@@ -1,9 +1,9 @@
 """If and Loop. Scan is imported as a Loop.
 
-Subgraphs are closed. Operands are copied to their inputs, and their outputs to the results.
+Subgraphs are closed: their last inputs, of kind "outer", are the node's last operands, bound by
+reference. Carried values are copied in, and results are copied out.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
 
@@ -66,7 +66,6 @@ class If(Control, frozen=True):
 
     def drive(self, graphs: Sequence[Runner], inputs: list[Array], outputs: list[Array]) -> None:
         branch = graphs[0 if take(inputs[0]).item() else 1]
-        _copy(inputs[1:], branch.inputs)
         branch.run()
         _copy(branch.outputs, outputs)
 
@@ -88,7 +87,10 @@ def _backward_branch(forward: Graph, grads: dict[int, Tensor], wanted: list[int]
     """Run the branch again, since its inner values do not outlive it, and then go back."""
     graph = forward.copy()
     targets = [graph.inputs[i - 1] for i in wanted]
-    seeds = [(graph.outputs[i], graph.value("grad", grad.value.type)) for i, grad in grads.items()]
+    seeds = [
+        (graph.outputs[i], graph.value("grad", grad.value.type, "outer"))
+        for i, grad in grads.items()
+    ]
     graph.inputs += [seed for _, seed in seeds]
     found = backpropagate(graph, seeds, targets)
     g = Emitter(graph)
@@ -104,8 +106,8 @@ def _backward_branch(forward: Graph, grads: dict[int, Tensor], wanted: list[int]
 class Loop(Control, frozen=True):
     """Operands: the most trips, the first condition, the carried values, and the outer values.
 
-    The body reads the trip number and then all but the first of those. It returns the same again,
-    which keeps the outer values intact, and then one slice of each stacked result.
+    The body reads the trip number and then all but the first of those. It returns the condition,
+    the carried values, and one slice of each stacked result.
     """
 
     carried: int
@@ -117,30 +119,34 @@ class Loop(Control, frozen=True):
 
     def drive(self, graphs: Sequence[Runner], inputs: list[Array], outputs: list[Array]) -> None:
         (body,) = graphs
-        _copy(inputs[1:], body.inputs[1:])
-        changing = body.inputs[1 : 2 + self.carried]
-        slices = body.outputs[len(inputs) - 1 :]
-        stacks: list[list[Any]] = [[] for _ in slices]
-        limit, outer_iteration = take(inputs[0]).item(), int(body.clock[ITERATION])
-        try:
-            for trip in itertools.count():
-                if trip >= limit or not take(changing[0]).item():
-                    break
-                body.inputs[0][...] = trip
-                body.clock[ITERATION] = hash((outer_iteration, trip))
-                body.run()
-                for stack, piece in zip(stacks, slices, strict=True):
+        count = 1 + self.carried
+        state, latest = body.inputs[1 : 1 + count], body.outputs[:count]
+        _copy(inputs[1 : 1 + count], state)
+        stacked = list(zip(outputs[self.carried :], body.outputs[count:], strict=True))
+        # A result of unknown length gathers its slices in a list.
+        stacks: list[Any] = [[] if result.dtype.hasobject else result for result, _ in stacked]
+        # The body may swap its carried values, so some must be set aside before any is written.
+        at_risk = [any(np.may_share_memory(new, old) for old in state) for new in latest]
+        enclosing = int(body.clock[ITERATION])
+        for trip in range(take(inputs[0]).item()):
+            if not take(state[0]).item():
+                break
+            body.inputs[0][...] = trip
+            body.clock[ITERATION] = hash((enclosing, trip))
+            body.run()
+            for stack, (_, piece) in zip(stacks, stacked, strict=True):
+                if isinstance(stack, list):
                     stack.append(take(piece))
-                # All are read before any is written, as the body may swap its carried values.
-                latest = [take(value) for value in body.outputs[: len(changing)]]
-                for target, content in zip(changing, latest, strict=True):
-                    put(target, content)
-        finally:
-            body.clock[ITERATION] = outer_iteration
-        _copy(changing[1:], outputs[: self.carried])
-        stacked = zip(outputs[self.carried :], self.types[self.carried :], strict=True)
-        for (result, type), stack, piece in zip(stacked, stacks, slices, strict=True):
-            put(result, np.stack(stack) if stack else np.empty((0, *piece.shape), type.dtype))
+                else:
+                    stack[trip] = piece
+            _copy([x.copy() if risk else x for x, risk in zip(latest, at_risk, strict=True)], state)
+        body.clock[ITERATION] = enclosing
+        _copy(state[1:], outputs[: self.carried])
+        for stack, (result, piece), type in zip(
+            stacks, stacked, self.types[self.carried :], strict=True
+        ):
+            if isinstance(stack, list):
+                put(result, np.stack(stack) if stack else np.empty((0, *piece.shape), type.dtype))
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor | None]:
         raise NoGradient("its trip count is not known before the run")

@@ -17,7 +17,9 @@ class Use:
 def own_buffer(value: Value) -> Buffer:
     """A buffer that just holds `value`."""
     persistent = value.data is not None and value.kind not in ("accumulator", "stash")
-    return Buffer(value.nbytes, storage=value.data, persistent=persistent)
+    return Buffer(
+        value.nbytes, storage=value.data, persistent=persistent, is_outer=value.kind == "outer"
+    )
 
 
 def places_of(graph: Graph) -> dict[Value, Place]:
@@ -41,7 +43,7 @@ def arena_uses(graph: Graph, places: dict[Value, Place]) -> dict[Buffer, Use]:
     use_of: dict[Value, Use] = {}
     uses: dict[Buffer, Use] = {}
     for value, (buffer, _) in places.items():
-        if buffer.storage is None:
+        if buffer.storage is None and not buffer.is_outer:
             use_of[value] = use = uses.get(buffer) or uses.setdefault(buffer, Use())
             use.from_start |= value.producer is None
             use.to_end |= value.is_output

@@ -129,6 +129,7 @@ class _Rewrite:
         self._fed, self._anchors = set(module.main.inputs), set(module.main.outputs)
         self._step_of = {node: step for step, node in enumerate(self._nodes)}
         self._tensors: dict[Value, Tensor] = {}
+        self._dense = _viewed_inside(self._nodes)
         self._aliases = Aliases(self._precedence)
         for step, node in enumerate(self._nodes):
             for result, operand in node.overwrites.items():
@@ -193,7 +194,10 @@ class _Rewrite:
             # The latest reader is the likeliest to forbid an overwrite, so it is asked first.
             readers = sorted(map(self._step_of.__getitem__, value.readers), reverse=True)
             protected = self._protection(value)
-            tensor = Tensor(value.name, value.shape, readers, protected, value.data is not None)
+            pinned = value.data is not None or value.kind == "outer"
+            tensor = Tensor(
+                value.name, value.shape, readers, protected, pinned, value in self._dense
+            )
             self._tensors[value] = tensor
         return tensor
 
@@ -217,6 +221,16 @@ class _Rewrite:
         for value, tensor in self._tensors.items():
             value.place = Place(buffers[tensor.storage], tensor.place)
         self._precedence.apply()
+
+
+def _viewed_inside(nodes: list[Node]) -> set[Value]:
+    """The operands that a subgraph takes views of, which it plans as if they were row-major."""
+    found: set[Value] = set()
+    for node in nodes:  # innermost graphs first
+        for value, operand in node.outer_values() if node.graphs else ():
+            if value in found or any(Trait.VIEW in reader.op.traits for reader in value.readers):
+                found.add(operand)
+    return found
 
 
 def _twins(nodes: list[Node]) -> dict[int, list[int]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphcert_ref.ir import Module
-from graphcert_ref.ir.graph import MICRO_BATCH, UPDATES
+from graphcert_ref.ir.graph import ITERATION, MICRO_BATCH, UPDATES
 from graphcert_ref.ops.foreign import put
 from graphcert_ref.runtime.anchors import Collector
 from graphcert_ref.runtime.engine import Engine
@@ -50,6 +50,7 @@ class Executor:
         total = request.batches_per_step * request.accumulation
         # The pipeline drains before each update, so no micro-batch sees stale weights.
         in_flight = total if request.optimizer is None else request.accumulation
+        clock[ITERATION] = 0  # in case the last step failed inside a loop
         self.trace.entries.clear()
         self.trace.first_micro_batch = first = int(clock[MICRO_BATCH])
         for anchor in self._anchors:

@@ -54,15 +54,26 @@ def new_arena(size: int) -> Array:
 
 
 class Frame:
-    def __init__(self, graph: Graph, arena: Array, engine: Engine, trace: Trace) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        arena: Array,
+        engine: Engine,
+        trace: Trace,
+        outer: dict[Value, Array] | None = None,
+    ) -> None:
         assert graph.clock.data is not None
         self.clock = graph.clock.data
         self._graph, self._arena, self._engine, self._trace = graph, arena, engine, trace
+        self._outer = outer or {}
+        self._borrowed = {v.place.buffer: array for v, array in self._outer.items() if v.place}
         self._arrays = {value: self._locate(value) for value in graph.values()}
         self.inputs = [self._arrays[value] for value in graph.inputs]
         self.outputs = [self._arrays[value] for value in graph.outputs]
 
     def _locate(self, value: Value) -> Array:
+        if value.kind == "outer":
+            return self._outer[value]
         if value.place is None:
             return cell() if value.data is None else value.data
         buffer, (shape, strides, offset) = value.place
@@ -70,9 +81,8 @@ class Frame:
             return value.data
         if 0 in shape:
             return np.empty(shape, value.dtype)
-        memory = (
-            self._arena if buffer.storage is None else buffer.storage.reshape(-1).view(np.uint8)
-        )
+        whole = self._borrowed[buffer] if buffer.is_outer else buffer.storage
+        memory = self._arena if whole is None else whole.reshape(-1, copy=False).view(np.uint8)
         size = value.dtype.itemsize
         start = (buffer.offset or 0) + offset * size
         return np.ndarray(shape, value.dtype, memory, start, [step * size for step in strides])
@@ -102,7 +112,10 @@ class Frame:
         if node.scratch is not None:
             scratch = self._arena[node.scratch.offset :][: node.scratch.size]
         if isinstance(node.op, Control):
-            frames = [Frame(graph, scratch, self._engine, self._trace) for graph in node.graphs]
+            outer = {value: self._arrays[operand] for value, operand in node.outer_values()}
+            frames = [
+                Frame(graph, scratch, self._engine, self._trace, outer) for graph in node.graphs
+            ]
             return functools.partial(node.op.drive, frames, inputs, outputs)
         return self._engine.bind(node, inputs, outputs, scratch)
 

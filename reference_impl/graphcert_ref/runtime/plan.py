@@ -18,6 +18,7 @@ Naming = Callable[[Sequence[Value]], str]
 
 _KINDS: dict[str, ValueKind] = {
     "input": "input",
+    "outer": "input",
     "constant": "constant",
     "weight": "weight",
     "state": "state",
@@ -38,8 +39,9 @@ class _Describer:
         self._graphs: list[interface.Graph] = []
         self._values: dict[str, interface.Value] = {}
         self._buffers: dict[str, interface.Buffer] = {}
-        self._buffer_names: dict[Buffer, str] = {}
         self._sites: dict[str, list[Site]] = {}
+        self._outer_names: dict[Value, str] = {}
+        self._starts: dict[Buffer, interface.Place] = {}
 
     def plan(self) -> interface.Plan:
         module = self._module
@@ -52,19 +54,28 @@ class _Describer:
         peak = module.main.peak_bytes
         return interface.Plan(self._graphs, self._values, self._buffers, anchors, peak)
 
+    def _name(self, value: Value) -> str:
+        return self._outer_names.get(value, value.name)
+
     def _graph(self, graph: Graph, base: int) -> None:
         for value in graph.values():
-            self._values[value.name] = _value(value, self._place(value, base))
+            if value.kind != "outer":
+                self._values[value.name] = _value(value, self._place(value, base))
         items = nest(graph.nodes)
         pending = list(items)
         for item in pending:
             if isinstance(item, Site):
                 self._sites.setdefault(item.callee, []).append(item)
                 pending += item.items
-        steps = [self._step([item], lambda values: values[0].name) for item in items]
-        inputs, outputs = ([value.name for value in side] for side in (graph.inputs, graph.outputs))
+        steps = [self._step([item], lambda values: self._name(values[0])) for item in items]
+        inputs = [value.name for value in graph.inputs if value.kind != "outer"]
+        outputs = list(map(self._name, graph.outputs))
         self._graphs.append(interface.Graph(graph.name, steps, inputs, outputs))
         for node in graph.nodes:
+            for value, operand in node.outer_values():
+                name = self._outer_names[value] = self._name(operand)
+                if value.place and (place := self._values[name].place):
+                    self._starts[value.place.buffer] = place
             for inner in node.graphs:
                 self._graph(inner, base + ((node.scratch and node.scratch.offset) or 0))
 
@@ -139,13 +150,14 @@ class _Describer:
         if value.place is None:
             return None
         buffer, layout = value.place
-        if buffer not in self._buffer_names:
-            name = self._buffer_names[buffer] = f"buffer{len(self._buffer_names)}"
+        if buffer not in self._starts:
+            name = f"buffer{len(self._buffers)}"
             offset = None if buffer.offset is None else base + buffer.offset
             self._buffers[name] = interface.Buffer(buffer.size, offset, buffer.persistent)
-        size = value.dtype.itemsize
+            self._starts[buffer] = interface.Place(name)
+        start, size = self._starts[buffer], value.dtype.itemsize
         strides = None if layout.is_dense else [step * size for step in layout.strides]
-        return interface.Place(self._buffer_names[buffer], layout.offset * size, strides)
+        return interface.Place(start.buffer, start.offset + layout.offset * size, strides)
 
 
 def _moves_no_data(node: Node) -> bool:
@@ -156,7 +168,7 @@ def _moves_no_data(node: Node) -> bool:
     if operand is None or result is None or operand.buffer is not result.buffer:
         return False
     inside = select_layout(result.layout, lambda whole: whole[slot] if slot else whole)
-    return inside is not None and inside.offset == operand.layout.offset
+    return inside is not None and 0 not in inside.shape and inside.offset == operand.layout.offset
 
 
 def _value(value: Value, place: interface.Place | None) -> interface.Value:
