@@ -46,6 +46,7 @@ class Troubled(Backend):
         if trouble == "no_start":
             raise RuntimeError("no licence for the accelerator")
         self.trouble, self.pids = trouble, pids
+        ReferenceEvaluator(job().model)  # its slow imports should not count against a deadline
 
     def compile(self, model, request):
         return TroubledProgram(model, self.trouble or model.graph.input[0].name, self.pids)
