@@ -121,7 +121,8 @@ class Hunter:
         reduction = reduce(self._judge, specimen.case, result, seconds)
         text = f"{writeup.headline(reduction)}. {writeup.cure_text(reduction)}"
         planted = specimen.planted
-        if planted is not None and reduction.failure.is_in(self._judge.judge(planted)):
+        faults = self._judge.judge(planted).faults if planted else []
+        if planted and any(fault.symptom == reduction.failure.symptom for fault in faults):
             text += f" The suite shows it too, in {planted.id}."
         traits = traits_of(reduction.case, with_links=not reduction.cure)
         name = writeup.folder_name(reduction)
