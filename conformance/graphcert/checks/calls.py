@@ -77,27 +77,29 @@ class Share(Check, frozen=True):
 
 
 class CallersAreAlike(Check, frozen=True):
-    """All the sites that call one graph stand for the same ops of the model."""
+    """The sites that call one graph do not stand for different ones of these ops.
+
+    They must be ops that no rewrite can turn into each other.
+    """
 
     shows = _CALLS_AND_ORIGINS
 
+    ops: tuple[str, ...]
+
     def judge(self, evidence: Evidence) -> Held:
-        op_types = {node.name: node.op_type for node in evidence.case.model.graph.node}
+        nodes = evidence.case.model.graph.node
+        op_types = {node.name: node.op_type for node in nodes if node.op_type in self.ops}
         compared = 0
         for graph, sites in _sites(evidence).items():
-            kinds = [
-                {op_types[node] for node in _nodes(site) if node in op_types} for site in sites
-            ]
-            kinds = sorted(filter(None, kinds), key=len)
-            for kind in kinds[:-1]:
-                compared += 1
-                # A site may have lost some origins, but cannot have others than the fullest has.
-                if len(kind) == len(kinds[-1]) and kind.isdisjoint(kinds[-1]):
-                    raise Violation(
-                        f"the callers of {graph!r} do the same work",
-                        f"one stands for {listed(sorted(kind))}, one for {listed(sorted(kinds[-1]))}",
-                        "unlike callers",
-                    )
+            kinds = [{op_types[n] for n in _nodes(site) if n in op_types} for site in sites]
+            # A site may have lost some of its origins, so only those that show one op compare.
+            single = [op for kind in kinds if len(kind) == 1 for op in kind]
+            compared += max(len(single) - 1, 0)
+            if len(set(single)) > 1:
+                seen = f"they stand for {listed(sorted(set(single)))}"
+                raise Violation(
+                    f"the callers of {graph!r} do the same work", seen, "unlike callers"
+                )
         if not compared:
             raise NothingToCheck("no graph has two callers with origins")
         return Held(f"{compared} pairs of callers")

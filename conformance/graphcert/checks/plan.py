@@ -39,6 +39,11 @@ class TraceAgrees(Check, frozen=True):
 
     def judge(self, evidence: Evidence) -> None:
         facts = facts_of(evidence.plan)
+        shapes = {
+            tuple(getattr(v, "shape", ()) for v in r.feeds.values()) for r in evidence.case.runs
+        }
+        if len(shapes) > 1:
+            raise NothingToCheck("feeds of several shapes may each have a plan of their own")
         # How often a branch or a loop body runs depends on the data.
         control = [step for step in facts.leaves if step.kind in CONTROL_FLOW]
         unsure = {node for step in control + facts.inner_steps for node in step.origins}

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from graphcert.cases.builder import CaseBuilder
-from graphcert.cases.data import positive
+from graphcert.cases.data import integers, positive
 from graphcert.cases.graph_builder import GraphBuilder, Ref
 from graphcert.cases.registry import case
 from graphcert.suite._parts import F32, SQUARE, Unary, cut, flipped, mixed, numbers, temporary
@@ -165,7 +165,7 @@ def _cast(g: GraphBuilder, x: Ref, dtype: str) -> Ref:
 def cast(g: CaseBuilder, types: tuple[str, str], needed: bool) -> None:
     """The shapes agree, but the elements have another width or meaning."""
     watch_memory(g, "INP-4")
-    h = g.Neg(g.input("x", types[0], (6, 6)))
+    h = g.Neg(g.input("x", types[0], (6, 6), integers(-9, 10)))
     result = g.Abs(_cast(g, h, types[1]))
     g.output(g.Sub(_cast(g, result, types[0]), h) if needed else result)
 

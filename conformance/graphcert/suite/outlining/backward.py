@@ -66,34 +66,48 @@ def trained_convs(g: CaseBuilder, normalised: bool, inplace: bool) -> None:
     g.check(Steps("OUT-10", op="Conv", scope="main", exactly=0))
 
 
-@case("outlining/anchored-gradients", rule="OUT-1", batches=[1, 2], anchored=["first", "middle", "all"])
+@case(
+    "outlining/anchored-gradients",
+    rule="OUT-1",
+    batches=[1, 2],
+    anchored=["first", "middle", "all"],
+)
 def anchored_gradients(g: CaseBuilder, batches: int, anchored: str) -> None:
     """A value inside a shared run is an anchor at some of its sites."""
     layers = [g.input("x", F32, (10, 10), values=1.0)]
     for _ in range(3):
         layers.append(g.MatMul(layers[-1], trained(g, (10, 10), values=1.0)))
     g.train(g.ReduceMean(layers[-1], keepdims=0), SGD(lr=0.01))
-    g.anchor(*map(gradient_of, {"first": layers[:1], "middle": layers[1:2], "all": layers}[anchored]))
+    g.anchor(
+        *map(gradient_of, {"first": layers[:1], "middle": layers[1:2], "all": layers}[anchored])
+    )
     g.pin(outline=True, patterns=None, batches_per_step=batches)
     g.check(SameAs("OUT-1", changes={"outline": False}, needs=SWITCH))
 
 
-@case("outlining/dropout", rule="OUT-1", inplace=[False, True])
-def dropout(g: CaseBuilder, inplace: bool) -> None:
+@case("outlining/dropout", rule="OUT-1", shown=["result", "mask"], inplace=[False, True])
+def dropout(g: CaseBuilder, shown: str, inplace: bool) -> None:
     """Six layers share their code, but each has its own mask."""
-    h, masks = g.input("x", F32, (1, 10, 10)), []
+    h = g.input("x", F32, (1, 10, 10))
     for _ in range(6):
         h, mask = g.Dropout(g.Sigmoid(dense(g, h)), 0.5, True, out=2)
-        masks.append(str(mask))
+        g.anchor(mask if shown == "mask" else h)
     g.train(smooth_loss(g, h))
-    g.anchor(*masks)
     g.pin(outline=True, inplace=inplace, outline_trim=False)
     g.compare_values = False
-    g.check(RightGivenMasks("OUT-1"), DrawsDiffer("OUT-3", anchors=tuple(masks)))
-    g.check(Steps("OUT-10", op="Dropout", role="forward", scope="main", at_most=2))
+    g.check(RightGivenMasks("OUT-1"))
+    if shown == "mask":
+        g.check(DrawsDiffer("OUT-3", anchors=tuple(g.request.anchors or ())))
+    else:
+        g.check(Steps("OUT-10", op="Dropout", role="forward", scope="main", at_most=2))
 
 
-@case("outlining/trained-function", rule="OUT-4", body=["product", "gather", "shared_weight"], outline=[False, True])
+@case(
+    "outlining/trained-function",
+    rule="OUT-4",
+    body=["product", "gather", "shared_weight"],
+    outline=[False, True],
+)
 def trained_function(g: CaseBuilder, body: str, outline: bool) -> None:
     """Gradients leave a function through each float parameter, and add up over its calls."""
     x, weight = g.input("x", F32, SQUARE), trained(g, SQUARE, uniform(-0.8, 0.8))

@@ -48,26 +48,38 @@ BLOCKS: dict[str, Callable[[CaseBuilder, Ref], Ref]] = {
 }
 
 
-@case("outlining/repeated", rule="OUT-1", block=BLOCKS, inplace=[False, True], visible=["last", "first", "middle", "all"])
+@case(
+    "outlining/repeated",
+    rule="OUT-1",
+    block=BLOCKS,
+    inplace=[False, True],
+    visible=["last", "first", "middle", "all"],
+)
 def repeated(g: CaseBuilder, block: Unary, inplace: bool, visible: str) -> None:
     """Four equal layers with their own constants. Some layers' results are outputs, some not."""
     layers = [g.input("x", F32, SQUARE)]
     for _ in range(4):
         layers.append(block(g, layers[-1]))
-    g.output(layers[4], *{"last": [], "first": layers[1:2], "middle": layers[3:4], "all": layers[1:4]}[visible])
+    g.output(
+        layers[4],
+        *{"last": [], "first": layers[1:2], "middle": layers[3:4], "all": layers[1:4]}[visible],
+    )
     g.pin(outline=True, inplace=inplace)
     g.check(SharedGraphs("OUT-6", at_least=1, needs=SWITCH), PlanIsTight("PLAN-3"))
 
 
-@case("outlining/callers", rule="OUT-1", block=BLOCKS)
-def callers(g: CaseBuilder, block: Unary) -> None:
+UNLIKE = [("Sigmoid", "Tanh"), ("Relu", "Abs"), ("Softmax", "LogSoftmax"), ("Add", "Mul")]
+
+
+@case("outlining/callers", rule="OUT-1", ops={"_".join(ops).lower(): ops for ops in UNLIKE})
+def callers(g: CaseBuilder, ops: tuple[str, str]) -> None:
     """An engine with no switch for it may still share kernels, and must share only equal ones."""
     h = g.input("x", F32, SQUARE)
-    for op in ("Sin", "Tanh", "Sin", "Tanh"):
-        h = g.op(op, block(g, h))
+    for op in ops * 2:
+        h = g.op(op, mixed(g, h), *([numbers(g, SQUARE)] if op in ("Add", "Mul") else []))
     g.output(h)
     g.pin(outline=True, outline_threshold=0.0)
-    g.check(CallersAreAlike("OUT-7"))
+    g.check(CallersAreAlike("OUT-7", ops=ops))
 
 
 @case("outlining/switch", rule="OUT-1", block=BLOCKS, outline=[False, True])
