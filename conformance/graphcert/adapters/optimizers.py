@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx import ModelProto
 
+from graphcert.adapters.declining import required_inputs
 from graphcert.adapters.ort_session import Session
 from graphcert.interface import Backend, Program, Request, Unsupported
 
@@ -57,6 +58,17 @@ class OnnxScriptBackend(OptimizerBackend):
         super().__init__(onnxscript.optimizer.optimize)
 
 
+class _SlimProgram(Program):
+    """onnxslim sets out to make a constant of every input that has an initializer."""
+
+    def __init__(self, original: ModelProto, program: Program) -> None:
+        self._graph, self._program = original.graph, program
+
+    def run(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+        required_inputs("onnxslim", self._graph, feeds)
+        return self._program.run(feeds)
+
+
 class OnnxSlimBackend(OptimizerBackend):
     name = "onnxslim"
 
@@ -65,3 +77,6 @@ class OnnxSlimBackend(OptimizerBackend):
 
         self.version = onnxslim.__version__
         super().__init__(onnxslim.slim)
+
+    def compile(self, model: ModelProto, request: Request) -> Program:
+        return _SlimProgram(model, super().compile(model, request))
