@@ -13,16 +13,21 @@ import tomlkit
 import graphcert_ref
 from graphcert import oracle
 from graphcert.cases.case import Case
+from graphcert.cases.graph_builder import DEFAULT_OPSET
 from graphcert.cases.registry import entries, matcher
 from graphcert.interface import Unsupported
 from graphcert.interface.files import write_atomically
+from graphcert.suite._sketch import signature
 from graphcert.suite.lowered.sources import SOURCES
 from graphcert.suite.lowered.stored import NEW, step_file
 from graphcert.suite.rewrites import table
 from graphcert.suite.rewrites.edits import EDITS
 
-MOST_NODES = 160
+MOST_NODES = 130
 """In one derived case. A pattern with more sites than fit gets an even sample of them."""
+_RESHAPES = frozenset({"Concat", "Expand", "Gather", "Reshape", "Slice", "Split", "Squeeze"})
+_MOVES = _RESHAPES | {"Transpose", "Unsqueeze", "Shape", "DepthToSpace", "SpaceToDepth"}
+_SIZE_DEPENDENT = _RESHAPES | {"MatMul", "Gemm", "LayerNormalization", "ReduceMean", "Shape"}
 _INVALID = (
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
@@ -70,10 +75,34 @@ def _sites(pattern: table.Pattern, edit: str) -> list[int]:
     return sites if sites and _answer(pattern, edit, sites) else []
 
 
+def _worth_trying(pattern: table.Pattern) -> set[str]:
+    """Leaves out the variants that could show nothing new, since each costs every user time."""
+    case = table.derived_case(pattern, "exposed", [-1])
+    ops = [node.op_type for node in case.model.graph.node if node.op_type != "Neg"]
+    has_floats = any(t.data_type == t.FLOAT for t in case.model.graph.initializer)
+    has_arithmetic = has_floats or not _MOVES.issuperset(ops)
+    conditions = {
+        "reread": len(ops) > 1,
+        "shared": has_floats,
+        "float64": pattern.dtype == "float32" and has_arithmetic,
+        "float16": pattern.dtype == "float32" and has_floats,
+        "opset11": pattern.opset == DEFAULT_OPSET and any(map(_changed_since_11, ops)),
+        "symbolic": not _SIZE_DEPENDENT.isdisjoint(ops),
+    }
+    return {name for name in (*EDITS, *table.SETTINGS) if conditions.get(name, True)}
+
+
+def _changed_since_11(op_type: str) -> bool:
+    if not onnx.defs.has(op_type, 11):
+        return False
+    return "Softmax" in op_type or signature(op_type, 11) != signature(op_type, DEFAULT_OPSET)
+
+
 def derive(pattern: table.Pattern) -> dict[str, list[int]]:
     """The variants that are worth a case, each with the sites that it edits."""
-    edits = {edit: sites for edit in EDITS if (sites := _sites(pattern, edit))}
-    settings = (name for name in table.settings_for(pattern) if _answer(pattern, name))
+    wanted = _worth_trying(pattern)
+    edits = {edit: sites for edit in EDITS if edit in wanted and (sites := _sites(pattern, edit))}
+    settings = (name for name in table.SETTINGS if name in wanted and _answer(pattern, name))
     return edits | {name: [] for name in settings}
 
 

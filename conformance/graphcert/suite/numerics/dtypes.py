@@ -97,6 +97,7 @@ SIGNED_CHAINS: dict[str, Chain] = {
 def signed_chain(g: CaseBuilder, chain: Chain, dtype: str) -> None:
     """Quotients round toward zero, and sums and comparisons keep every bit."""
     s = Sketch(g, dtype)
+    g.settled = "ReduceSum takes integers, and nothing in its text lets their sum be rounded"
     large = int(np.iinfo(dtype).max) // 8
     g.output(*several(chain(s, s.fed(4, values=[-7, large - 2, large - 1, 6 - large // 2]))))
 

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.data import is_float, positive
-from graphcert.cases.graph_builder import Ref
+from graphcert.cases.graph_builder import GraphBuilder, Ref
 from graphcert.suite._sketch import Sketch, several, signature
 
 BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Sum", "Where", "PRelu"})
@@ -37,6 +37,19 @@ OTHER_ATTRIBUTES: Mapping[str, Sequence[Any]] = {
     "transA": [1],
     "transB": [1],
 }
+
+
+class Recorder(Sketch):
+    """Changes nothing, and lists the results of the nodes that it writes."""
+
+    def __init__(self, g: CaseBuilder, dtype: Any, scope: GraphBuilder | None = None) -> None:
+        super().__init__(g, dtype, scope)
+        self.made: list[Ref] = []
+
+    def node(self, op_type: str, operands: list[Any], attributes: dict[str, Any]) -> Any:
+        results = super().node(op_type, operands, attributes)
+        self.made += (ref for ref in several(results) if ref.type.HasField("tensor_type"))
+        return results
 
 
 class Edit(Sketch):
@@ -82,16 +95,6 @@ class Reread(Exposed):
 
     def use(self, inner: Ref) -> None:
         self.g.output(self.g.Tile(inner, [1] * (len(inner.shape) - 1) + [2]))
-
-
-class Captured(Exposed):
-    """In each copy of the pattern, an If branch reads one of the inner values by name."""
-
-    def use(self, inner: Ref) -> None:
-        branches = {"then_branch": self.g.subgraph(), "else_branch": self.g.subgraph()}
-        for branch in branches.values():
-            branch.output(branch.Identity(inner))
-        self.g.output(self.g.If(self.fed(values=True, dtype="bool"), **branches))
 
 
 class Fed(Edit):
@@ -199,7 +202,6 @@ EDITS: Mapping[str, type[Edit]] = {
     for edit in (
         Exposed,
         Reread,
-        Captured,
         Fed,
         Overridden,
         Nudged,

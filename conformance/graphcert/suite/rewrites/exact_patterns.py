@@ -62,28 +62,44 @@ _TWO = {"Transpose": 2}
 _CANCEL = "TransposeToIdentityOrReshape"
 REWRITES = {
     "zero_pad_hands_over": Rewrite("PreUniRepl", _zero_pad, {"Pad": 1}, {"Pad": 0, "Identity": 0}),
-    "identity_bypassed": Rewrite("PostNRepl", lambda g, x: g.Identity(x), {"Identity": 1}, {"Identity": 0}),
+    "identity_bypassed": Rewrite(
+        "PostNRepl", lambda g, x: g.Identity(x), {"Identity": 1}, {"Identity": 0}
+    ),
     "zero_pad": _no_op("Pad", _zero_pad),
     "trivial_gather": _no_op("Gather", lambda g, x: g.Gather(x, [0], axis=1)),
     "scale_by_one": _no_op("Scale", lambda g, x: g.Scale(x, 1.0)),
     "transpose_in_order": _no_op("Transpose", lambda g, x: g.Transpose(x, perm=[0, 1, 2])),
-    "scale_by_minus_one": Rewrite("NegativeOneScale", lambda g, x: g.Scale(x, -1.0), {"Scale": 1}, {"Scale": 0, "Neg": 1}),
-    "sum_of_two": Rewrite("SumToAdd", lambda g, x: g.Sum(x, g.Cos(x)), {"Sum": 1}, {"Sum": 0, "Add": 1}),
+    "scale_by_minus_one": Rewrite(
+        "NegativeOneScale", lambda g, x: g.Scale(x, -1.0), {"Scale": 1}, {"Scale": 0, "Neg": 1}
+    ),
+    "sum_of_two": Rewrite(
+        "SumToAdd", lambda g, x: g.Sum(x, g.Cos(x)), {"Sum": 1}, {"Sum": 0, "Add": 1}
+    ),
     "sum_of_three": Rewrite("SumToAdd", lambda g, x: g.Sum(x, g.Cos(x), x), {"Sum": 1}, {"Sum": 1}),
     "padded_sum": Rewrite("PadSum", _padded_sum(1), {"Sum": 1}, {"Sum": 0, "Concat": 1}),
     "padded_sum_overlaps": Rewrite("PadSum", _padded_sum(0), {"Sum": 1}, {"Sum": 1}),
     "padded_with_ones": Rewrite("PadSum", _padded_sum(1, 1.0), {"Sum": 1}, {"Sum": 1}),
-    "transposes_cancel": Rewrite(_CANCEL, _transposed([1, 2, 0], [2, 0, 1]), _TWO, {"Transpose": 0}),
+    "transposes_cancel": Rewrite(
+        _CANCEL, _transposed([1, 2, 0], [2, 0, 1]), _TWO, {"Transpose": 0}
+    ),
     "transposes_do_not_cancel": Rewrite(_CANCEL, _transposed([0, 2, 1], [1, 2, 0]), _TWO, _TWO),
     "same_rotation_twice": Rewrite(_CANCEL, _transposed([1, 2, 0], [1, 2, 0]), _TWO, _TWO),
     "reshape_between_transposes": Rewrite(
-        _CANCEL, lambda g, x: g.Transpose(g.Reshape(g.Transpose(g.Tile(x, [1, 3, 1])), [2, 2, 3])), _TWO, _TWO
+        _CANCEL,
+        lambda g, x: g.Transpose(g.Reshape(g.Transpose(g.Tile(x, [1, 3, 1])), [2, 2, 3])),
+        _TWO,
+        _TWO,
     ),
 }
 
 
-@case("rewrites/exact-pattern", rule="PAT-1", rewrite=REWRITES, state=["on", "off", "excluded"],
-      where=lambda rewrite, state: state == "on" or rewrite.before != rewrite.after)
+@case(
+    "rewrites/exact-pattern",
+    rule="PAT-1",
+    rewrite=REWRITES,
+    state=["on", "off", "excluded"],
+    where=lambda rewrite, state: state == "on" or rewrite.before != rewrite.after,
+)
 def exact_pattern(g: CaseBuilder, rewrite: Rewrite, state: str) -> None:
     """A pattern applies if it is listed, and the node is not excluded from it."""
     result = rewrite.build(g, g.Sin(g.input("x", F32, (2, 1, 2))))
@@ -166,15 +182,24 @@ def unknown_pattern(g: CaseBuilder, named_in: str) -> None:
 
 FOLDS: dict[str, tuple[Callable[[CaseBuilder], Ref], Mapping[str, int]]] = {
     "shape": (
-        lambda g: g.Reshape(g.input("x", F32, (2, 5, 3, 4)), g.Add(g.const([7, 4]), g.const([3, 8])), types=[g.const(np.zeros((10, 12), F32)).type]),
+        lambda g: g.Reshape(
+            g.input("x", F32, (2, 5, 3, 4)),
+            g.Add(g.const([7, 4]), g.const([3, 8])),
+            types=[g.const(np.zeros((10, 12), F32)).type],
+        ),
         {"Reshape": 1, "Add": 0},
     ),
     "slice": (
-        lambda g: g.Add(cut(g, cut(g, g.filled("c", F32, (2, 4)), 0, 1, 2), 1, 0, 3), g.input("x", F32, [1])),
+        lambda g: g.Add(
+            cut(g, cut(g, g.filled("c", F32, (2, 4)), 0, 1, 2), 1, 0, 3), g.input("x", F32, [1])
+        ),
         {"Slice": 0, "Add": 1},
     ),
     "concat": (
-        lambda g: g.Add(g.Concat(*(g.filled(n, F32, (2, 2, 3)) for n in "ab"), axis=1), g.input("x", F32, (1, 1, 1))),
+        lambda g: g.Add(
+            g.Concat(*(g.filled(n, F32, (2, 2, 3)) for n in "ab"), axis=1),
+            g.input("x", F32, (1, 1, 1)),
+        ),
         {"Concat": 0, "Add": 1},
     ),
     "any_op": (lambda g: g.Identity(g.Relu(g.filled("c", F32, [4]))), {}),

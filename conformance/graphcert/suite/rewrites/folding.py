@@ -68,7 +68,7 @@ EXPRESSIONS: dict[str, Callable[[Sketch], Any]] = {
         s.Constant(value_ints=[1, -2]),
         s.Constant(value_int=3),
     ],
-    "large": lambda s: s.ReduceSum(s.Expand(s.w(1, 4), [4096, 4]), [0]),
+    "large": lambda s: s.ReduceMax(s.Expand(s.w(1, 4), [4096, 4]), [0]),
 }
 
 

@@ -199,3 +199,43 @@ def inline_operands(g: CaseBuilder, form: str) -> None:
     operands = [p, p] if form == "same_twice" else [q, p]
     results = call(*operands, *([] if form == "left_out" else [-0.5]))
     g.output(*results[form == "unread_result" :])
+
+
+@case("rewrites/foreign-name", "REW-12", op=["Identity", "Relu", "Neg", "Transpose"])
+def foreign_name(g: CaseBuilder, op: str) -> None:
+    """A function in another domain is not the standard operator whose name it shares."""
+    s = Sketch(g)
+    body = g.subgraph()
+    body.output(body.Sub(body.Sin(body.parameter("a", "float32", [3, 3])), 0.5))
+    foreign = g.function(op, body)
+    x = s.MatMul(s.fed(3, 3), s.w(3, 3))
+    g.output(s.Abs(foreign(foreign(x))), s.Abs(s.op(op, x)))
+
+
+@case("rewrites/deep-reader", "REW-8", value=["initializer", "folded", "duplicate", "identity"])
+def deep_reader(g: CaseBuilder, value: str) -> None:
+    """A value whose only reader is two graphs down is alive, and is renamed there too."""
+    s = Sketch(g)
+    x, taken = s.Abs(source := s.fed(3)), s.fed(dtype="bool", values=True)
+    makers = {
+        "initializer": lambda: s.w(3),
+        "folded": lambda: s.Exp(s.w(3)),
+        "duplicate": lambda: s.Abs(source),
+        "identity": lambda: s.Identity(s.Sin(source)),
+    }
+    outer = makers[value]()
+
+    def inner_if(s: Sketch, x: Ref) -> Any:
+        return _choose(s, taken, x, lambda s, x: s.Mul(x, outer), lambda s, x: s.Neg(x))
+
+    g.output(_choose(s, taken, x, inner_if, lambda s, x: s.Neg(x)))
+
+
+@case("rewrites/hoist", "REW-8")
+def hoist(g: CaseBuilder) -> None:
+    """A node that is hoisted out of a Loop must not run if the Loop makes no trip."""
+    s = Sketch(g)
+    start, table, bad_index = s.fed(1), s.fed(4), s.fed(1, dtype="int64", values=9)
+    body, _, going, carried = loop_body(g, start)
+    body.output(body.Identity(going), body.Add(carried, body.Gather(table, bad_index)))
+    g.output(s.Neg(s.Loop(s.fed(dtype="int64", values=0), True, start, body=body)))

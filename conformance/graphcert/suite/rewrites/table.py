@@ -21,9 +21,11 @@ from graphcert.cases.data import default_filler
 from graphcert.cases.graph_builder import DEFAULT_OPSET, Ref, tensor_type
 from graphcert.cases.registry import register
 from graphcert.suite._sketch import Sketch, several
-from graphcert.suite.rewrites.edits import EDITS, Edit
+from graphcert.suite.rewrites.edits import EDITS, Edit, Recorder
 
 DERIVED = resources.files("graphcert.suite.rewrites") / "derived.toml"
+_OWN_FIELDS = ("shape", "dtype", "values", "opset", "sizes_known")
+_RULES = {"dtype": "REW-3", "opset": "REW-4", "sizes_known": "REW-9"}
 SIZES = ({"n": 2, "m": 3}, {"n": 3, "m": 1})  # the runs of a pattern with symbolic axes
 
 
@@ -37,16 +39,16 @@ class Pattern:
     dtype: str = "float32"
     values: Any = None
     opset: int = DEFAULT_OPSET
+    sizes_known: bool = True
+    """Whether the model states the sizes of its inputs and outputs."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def but(self, **changes: Any) -> "Pattern":
-        own = {
-            key: changes.pop(key) for key in ("shape", "dtype", "values", "opset") if key in changes
-        }
-        return replace(self, arguments=changes, **own)
+        own = {key: changes.pop(key) for key in _OWN_FIELDS if key in changes}
+        return replace(self, arguments={**self.arguments, **changes}, **own)
 
     def add(self, s: Sketch, before: bool = False, after: bool = False) -> list[Ref]:
-        """Write one copy, perhaps with a Neg on either side: rewrites treat a graph's edge apart."""
+        """Write one copy, perhaps between Negs: rewrites treat the edge of a graph apart."""
         if before and _can_negate(np.dtype(self.dtype)):
             fill = default_filler(s.dtype) if self.values is None else self.values
             negated = (lambda *draw: -fill(*draw)) if callable(fill) else -np.asarray(fill)
@@ -64,6 +66,10 @@ def _can_negate(dtype: np.dtype[Any]) -> bool:
     return dtype.name in ("float32", "float64", "float16", "int32", "int64")
 
 
+def _sizeless(ref: Ref) -> Ref:
+    return Ref(ref, tensor_type(ref.dtype, [None] * len(ref.shape)))
+
+
 def _case(pattern: Pattern, variant: str, rule: str, write: Callable[..., None], note: str) -> Case:
     g = CaseBuilder()
     g.opset = pattern.opset
@@ -72,6 +78,8 @@ def _case(pattern: Pattern, variant: str, rule: str, write: Callable[..., None],
         for sizes in SIZES:
             g.run(sizes=sizes)
     g.outputs = list(dict.fromkeys(g.outputs))
+    if not pattern.sizes_known:
+        g.inputs, g.outputs = list(map(_sizeless, g.inputs)), list(map(_sizeless, g.outputs))
     summary = " ".join(f"{getdoc(pattern.write)} {note}".split())
     return g.case(f"rewrites/{pattern.name}/{variant}", rule, summary)
 
@@ -86,24 +94,26 @@ def _once(g: CaseBuilder, pattern: Pattern) -> None:
 
 
 def _in_branches(g: CaseBuilder, pattern: Pattern) -> None:
-    """Both branches of an If hold the pattern. One owns its constants; the other's are outside."""
-    branches = {"then_branch": g.subgraph(), "else_branch": g.subgraph()}
-    for branch in branches.values():
-        branch.output(*pattern.add(Sketch(g, pattern.dtype, branch), after=True))
-    then = branches["then_branch"]
-    g.initializers, then.initializers = then.initializers, []
-    choice = g.input("choice", "bool", [])
-    g.output(*several(g.If(choice, out=len(then.outputs), **branches)))
-    g.run({choice: True})
-    g.run({choice: False})
+    """One branch of an If holds the pattern, whose constants are outside. The other reads, by
+    name alone, every inner value of a copy that stands outside."""
+    outside = Recorder(g, pattern.dtype)
+    g.output(*pattern.add(outside, after=True))
+    then, otherwise = g.subgraph(), g.subgraph()
+    inside = Recorder(g, pattern.dtype, then)
+    pattern.add(inside)
+    g.initializers += then.initializers
+    then.initializers = []
+    # The branches must agree in their results' types. Only the last is the pattern's own.
+    then.output(*map(then.Identity, [*outside.made[:-1], inside.made[-1]]))
+    otherwise.output(*map(otherwise.Identity, outside.made))
+    taken = g.input("taken", "bool", [], True)
+    g.output(*several(g.If(taken, then_branch=then, else_branch=otherwise, out=len(then.outputs))))
 
 
 def _shared_constants(g: CaseBuilder, pattern: Pattern) -> None:
     """Two copies of the pattern share their constants, and each constant has one more reader."""
     _once(g, pattern)
     constants = list(g.initializers)
-    if not constants:
-        raise ValueError("the pattern has no constants")
     _once(g, pattern)
     first = {
         new.name: old.name
@@ -116,15 +126,6 @@ def _shared_constants(g: CaseBuilder, pattern: Pattern) -> None:
         if tensor.data_type == tensor.FLOAT:
             constant = Ref(tensor.name, tensor_type("float32", tensor.dims))
             g.output(g.Sub(constant, Sketch(g).fed()))
-
-
-def _symbolic(g: CaseBuilder, pattern: Pattern) -> None:
-    """No input or output has a size that is known before the run."""
-    _once(g, pattern)
-    g.inputs, g.outputs = (
-        [Ref(ref, tensor_type(ref.dtype, [None] * len(ref.shape))) for ref in refs]
-        for refs in (g.inputs, g.outputs)
-    )
 
 
 @dataclass(frozen=True)
@@ -142,18 +143,8 @@ SETTINGS = {
     "opset11": Setting("REW-4", changes={"opset": 11}),
     "shared": Setting("REW-7", _shared_constants),
     "in-branch": Setting("REW-8", _in_branches),
-    "symbolic": Setting("REW-9", _symbolic),
+    "symbolic": Setting("REW-9", changes={"sizes_known": False}),
 }
-
-
-def settings_for(pattern: Pattern) -> list[str]:
-    """Those that leave alone what the pattern has chosen for itself."""
-    usual = Pattern(pattern.name, pattern.write, pattern.shape)
-    return [
-        name
-        for name, setting in SETTINGS.items()
-        if all(getattr(pattern, key) == getattr(usual, key) for key in setting.changes)
-    ]
 
 
 def _edited(edit: type[Edit], sites: Sequence[int], g: CaseBuilder, pattern: Pattern) -> None:
@@ -174,7 +165,7 @@ def derived_case(pattern: Pattern, variant: str, sites: Sequence[int] = ()) -> C
     if edit := EDITS.get(variant):
         return _case(pattern, variant, edit.rule, partial(_edited, edit, sites), getdoc(edit) or "")
     setting = SETTINGS[variant]
-    note = getdoc(setting.write) or f"Here in {variant}."
+    note = getdoc(setting.write) or f"Variant: {variant}."
     return _case(pattern.but(**setting.changes), variant, setting.rule, setting.write, note)
 
 
@@ -184,7 +175,7 @@ def derived() -> Mapping[str, Mapping[str, Sequence[int]]]:
 
 
 def miss(**changes: Any) -> Mapping[str, Any]:
-    """A near miss: another `shape`, `dtype`, `values` or `opset` for x, or other arguments."""
+    """A near miss: other values for fields of `Pattern`, or for the arguments of `write`."""
     return changes
 
 
@@ -193,16 +184,16 @@ def pattern(
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register a pattern, on an input of `shape`. Its docstring names the rewrite that it invites.
 
-    `base` gives the true pattern another `dtype`, `values` or `opset`.
+    `base` sets fields and arguments for the true pattern, and each near miss starts from those.
     """
 
     def decorate(write: Callable[..., Any]) -> Callable[..., Any]:
         name = write.__name__.replace("_", "-")
-        true = PATTERNS[name] = Pattern(name, write, shape, **(base or {}))
+        true = PATTERNS[name] = Pattern(name, write, shape).but(**(base or {}))
         builds = [("plain", partial(_case, true, "plain", "REW-1", _plain, ""))]
         for key, changes in misses.items():
             label = key.replace("_", "-")
-            rule = "REW-3" if "dtype" in changes else "REW-4" if "opset" in changes else "REW-2"
+            rule = next((rule for own, rule in _RULES.items() if own in changes), "REW-2")
             note = f"Near miss: {key.replace('_', ' ')}."
             builds.append((label, partial(_case, true.but(**changes), label, rule, _once, note)))
         for variant, sites in derived().get(name, {}).items():

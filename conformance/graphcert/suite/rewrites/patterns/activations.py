@@ -167,7 +167,7 @@ def hard_swish(
     s: Sketch,
     x: Ref,
     times_x: bool = True,
-    clamp: Any = (_clip(0.0, 6.0),),
+    clamp: Any = (("Clip", {"min": 0.0, "max": 6.0}),),
     last: Any = ("Div", 6.0),
 ) -> Any:
     """x * Clip(x + 3, 0, 6) / 6 is HardSwish."""

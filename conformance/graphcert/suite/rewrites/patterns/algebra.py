@@ -22,6 +22,7 @@ TINY = uniform(1e-9, 4e-9)
     plus_one=miss(unit=1.0),
     tiny=miss(unit=1e-9, values=TINY),
     zeros_widen=miss(shape=(3, 1), unit=[0.0] * 4),
+    unknown_zeros_widen=miss(shape=(3, 1), unit=[0.0] * 4, sizes_known=False),
     zeros_add_axes=miss(unit=[[[0.0]]]),
     zero_vector_on_scalar=miss(shape=(), unit=[0.0]),
     minus_zeros_widen=miss(shape=(4,), op="Sub", unit=[[0.0]] * 3),

@@ -35,6 +35,7 @@ ACTIVATIONS = {
     matrix=miss(bias=(4, 4)),
     scalar=miss(bias=()),
     bias_adds_rows=miss(shape=(1, 4), bias=(3, 4)),
+    unknown_bias_adds_rows=miss(shape=(1, 4), bias=(3, 4), sizes_known=False),
     bias_adds_columns=miss(weight=(4, 1), bias=(3,)),
     bias_adds_axis=miss(bias=(2, 1, 4)),
     batched=miss(shape=(2, 4, 4)),

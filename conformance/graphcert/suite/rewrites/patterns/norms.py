@@ -99,6 +99,7 @@ def rms_norm(
     matrices=miss(shape=(4, 4), skip=(4, 4)),
     skip_row=miss(skip=(4,)),
     skip_one_batch=miss(skip=(1, 4, 4)),
+    unknown_skip_widens=miss(shape=(4, 1, 4), sizes_known=False),
     skip_one_position=miss(skip=(4, 1, 4)),
     skip_widens=miss(shape=(1, 4, 4)),
     two_axes=miss(axis=1, gain=(4, 4)),

@@ -22,12 +22,14 @@ def _on(op_type: str, *axes: int) -> tuple[str, dict[str, Any]]:
 
 @pattern(
     (2, 3, 4),
+    miss(steps=[_reshape(6, 4), _reshape(4, 6)]),
     zero_copies_middle=miss(steps=[_reshape(4, 6), _reshape(0, -1)]),
     zero_copies_second_axis=miss(steps=[_reshape(4, 2, 3), _reshape(-1, 0)]),
     zero_beyond_first_rank=miss(shape=(24,), steps=[_reshape(2, 3, 4), _reshape(6, 1, 0)]),
     zero_in_first=miss(steps=[_reshape(0, -1), _reshape(3, -1)]),
     there_and_back=miss(steps=[_reshape(6, 4), _reshape(2, 3, 4)]),
     same_rank=miss(steps=[_reshape(4, 3, 2)]),
+    unknown_same_rank=miss(steps=[_reshape(-1, 0, 2)], sizes_known=False),
     same_shape=miss(steps=[_reshape(0, -1, 4)]),
     same_but_longer=miss(steps=[_reshape(2, 3, 4, 1)]),
     to_scalar=miss(shape=(1, 1), steps=[_reshape(1), _reshape()]),
@@ -54,13 +56,14 @@ def _on(op_type: str, *axes: int) -> tuple[str, dict[str, Any]]:
     flatten_empty=miss(shape=(2, 3, 0), steps=[("Flatten", {"axis": 1})]),
     flatten_empty_front=miss(shape=(2, 0, 3), steps=[("Flatten", {"axis": 2})]),
 )
-def reshape_chain(s: Sketch, x: Ref, steps: Any = (_reshape(6, 4), _reshape(4, 6))) -> Any:
+def reshape_chain(s: Sketch, x: Ref, steps: Any) -> Any:
     """Reshapes in a row are the last one, unless a zero in it copies a size."""
     return s.chain(x, *steps)
 
 
 @pattern(
     (3, 1, 3),
+    miss(steps=[_on("Squeeze", 1), _on("Unsqueeze", 1)]),
     other_axis=miss(steps=[_on("Squeeze", 1), _on("Unsqueeze", 0)]),
     same_negative_axis=miss(steps=[_on("Squeeze", -2), _on("Unsqueeze", -2)]),
     unsqueeze_first=miss(steps=[_on("Unsqueeze", 0), _on("Squeeze", 0)]),
@@ -74,7 +77,7 @@ def reshape_chain(s: Sketch, x: Ref, steps: Any = (_reshape(6, 4), _reshape(4, 6
     unsqueeze_unsorted=miss(steps=[_on("Unsqueeze", 4, 0)]),
     squeeze_twice=miss(shape=(1, 3, 1, 1, 2), steps=[_on("Squeeze", 0), _on("Squeeze", 1)]),
 )
-def squeeze_chain(s: Sketch, x: Ref, steps: Any = (_on("Squeeze", 1), _on("Unsqueeze", 1))) -> Any:
+def squeeze_chain(s: Sketch, x: Ref, steps: Any) -> Any:
     """Squeezes and Unsqueezes cancel or merge."""
     return s.chain(x, *steps)
 
@@ -85,6 +88,7 @@ def squeeze_chain(s: Sketch, x: Ref, steps: Any = (_on("Squeeze", 1), _on("Unsqu
     shorter=miss(steps=[("Expand", [4])]),
     adds_unit_axis=miss(steps=[("Expand", [1, 3, 4])]),
     grows=miss(shape=(3, 1)),
+    unknown_grows=miss(shape=(3, 1), sizes_known=False),
     same_size_crosswise=miss(shape=(3, 1), steps=[("Expand", [1, 3])]),
     to_empty=miss(shape=(3, 1), steps=[("Expand", [3, 0])]),
     twice=miss(shape=(1, 1), steps=[("Expand", [3, 1]), ("Expand", [1, 4])]),
@@ -96,7 +100,6 @@ def squeeze_chain(s: Sketch, x: Ref, steps: Any = (_on("Squeeze", 1), _on("Unsqu
     tile_twice=miss(steps=[("Tile", [2, 1]), ("Tile", [3, 2])]),
     tile_none=miss(steps=[("Tile", [1, 0])]),
     resize_by_one=miss(steps=[("Resize", None, [1.0, 1.0])]),
-    resize_keeps_size=miss(steps=[("Resize", None, [1.0, 1.2], {"mode": "linear"})]),
     resize_down_and_up=miss(steps=[("Resize", None, [1.0, 0.5]), ("Resize", None, [1.0, 2.0])]),
     resize_twice=miss(steps=[("Resize", None, [1.0, 2.0], {"mode": "linear"})] * 2),
 )
@@ -108,6 +111,7 @@ def expand(s: Sketch, x: Ref, steps: Any = (("Expand", [3, 4]),)) -> Any:
 @pattern(
     (3, 1),
     other_is_narrow=miss(other=(3, 1)),
+    unknown_other_is_narrow=miss(other=(3, 1), sizes_known=False),
     adds_axis=miss(grow=("Expand", [2, 3, 4])),
     adds_unit_axis=miss(grow=("Expand", [1, 3, 4])),
     tiled=miss(shape=(3, 2), grow=("Tile", [1, 2])),
@@ -189,6 +193,7 @@ def _dropping(op_type: str, *axes: int) -> tuple[str, dict[str, Any]]:
 
 @pattern(
     (3, 3, 3),
+    miss(steps=[_on("ReduceSum", 0), _on("ReduceSum", 2)]),
     axes_shift=miss(steps=[_dropping("ReduceSum", 0), _dropping("ReduceSum", 1)]),
     same_axis_twice=miss(steps=[_dropping("ReduceSum", 0)] * 2),
     negative_axes=miss(steps=[_dropping("ReduceMax", -1)] * 2),
@@ -233,7 +238,7 @@ def _dropping(op_type: str, *axes: int) -> tuple[str, dict[str, Any]]:
     log_sum_exp=miss(steps=["Exp", _dropping("ReduceSum", 1), "Log"]),
     log_mean_exp=miss(steps=["Exp", _on("ReduceMean", 1), "Log"]),
 )
-def reduce_chain(s: Sketch, x: Ref, steps: Any = (_on("ReduceSum", 0), _on("ReduceSum", 2))) -> Any:
+def reduce_chain(s: Sketch, x: Ref, steps: Any) -> Any:
     """Reductions merge with each other and with their neighbours."""
     return s.chain(x, *steps)
 

@@ -22,6 +22,7 @@ def _pick(indices: Any, axis: int = 0) -> tuple[Any, ...]:
 
 @pattern(
     SQUARE,
+    miss(steps=[_cut(0, END)]),
     exact_end=miss(steps=[_cut(0, 6)]),
     all_but_last=miss(steps=[_cut(0, -1)]),
     from_minus_one=miss(steps=[_cut(-1, END)]),
@@ -43,13 +44,14 @@ def _pick(indices: Any, axis: int = 0) -> tuple[Any, ...]:
     after_bias=miss(steps=[("Add", [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]), _cut(1, 3)]),
     after_broadcast=miss(shape=(1, 2), steps=[("Add", [[1.0], [2.0], [3.0]]), _cut(1, 3)]),
 )
-def slice_chain(s: Sketch, x: Ref, steps: Any = (_cut(0, END),)) -> Any:
+def slice_chain(s: Sketch, x: Ref, steps: Any) -> Any:
     """A Slice of everything can go, and Slices in a row merge."""
     return s.chain(x, *steps)
 
 
 @pattern(
     (4, 4),
+    miss(steps=[_pick([0, 1, 2, 3])]),
     permuted=miss(steps=[_pick([0, 2, 1, 3])]),
     repeated=miss(steps=[_pick([0, 1, 1, 3])]),
     prefix=miss(steps=[_pick([0, 1, 2])]),
@@ -68,7 +70,7 @@ def slice_chain(s: Sketch, x: Ref, steps: Any = (_cut(0, END),)) -> Any:
     then_unsqueeze=miss(steps=[_pick(2), ("Unsqueeze", [1])]),
     elements=miss(steps=[("GatherElements", [[0, 0], [1, 1], [2, 2], [3, 3]])]),
 )
-def gather_chain(s: Sketch, x: Ref, steps: Any = (_pick([0, 1, 2, 3]),)) -> Any:
+def gather_chain(s: Sketch, x: Ref, steps: Any) -> Any:
     """A Gather of a regular run of indices is a Slice, or nothing."""
     return s.chain(x, *steps)
 
@@ -92,10 +94,12 @@ def range_gather(s: Sketch, x: Ref, bounds: Any = (1, 4, 1), fed: bool = False) 
 
 @pattern(
     SQUARE,
+    miss(parts=[_cut(0, 3), _cut(3, 6)]),
     listed_backward=miss(parts=[_cut(3, 6), _cut(0, 3)]),
     uneven=miss(parts=[_cut(0, 1), _cut(1, END)]),
     overlap=miss(parts=[_cut(0, 4), _cut(2, 6)]),
     overlap_and_gap=miss(parts=[_cut(0, 3), _cut(2, 5)]),
+    unknown_short=miss(parts=[_cut(0, 2), _cut(2, 4)], sizes_known=False),
     gap=miss(parts=[_cut(0, 2), _cut(4, 6)]),
     short=miss(parts=[_cut(0, 2), _cut(2, 4)]),
     strided=miss(parts=[_cut(0, 3), _cut(3, 6, 0, 2)]),
@@ -105,7 +109,7 @@ def range_gather(s: Sketch, x: Ref, bounds: Any = (1, 4, 1), fed: bool = False) 
     gathers_repeat=miss(shape=(3, 3), parts=[_pick(0), _pick(2), _pick(-1)]),
     gathers_of_two_ranks=miss(shape=(3, 3), parts=[_pick(0), _pick([1]), _cut(2, 3)]),
 )
-def slices_split(s: Sketch, x: Ref, parts: Any = (_cut(0, 3), _cut(3, 6))) -> Any:
+def slices_split(s: Sketch, x: Ref, parts: Any) -> Any:
     """Slices or Gathers that tile an axis are one Split."""
     return [s.chain(x, part) for part in parts]
 
@@ -179,6 +183,7 @@ def concat_self(s: Sketch, x: Ref, then: Any = (), constants: bool = False) -> A
     (1, 2, 4, 4),
     columns_first=miss(phases=[(0, 0), (1, 0), (0, 1), (1, 1)]),
     phase_twice=miss(phases=[(0, 0), (0, 1), (0, 1), (1, 1)]),
+    unknown_stops_short=miss(shape=(1, 2, 6, 6), end=4, sizes_known=False),
     stops_short=miss(shape=(1, 2, 6, 6), end=4),
 )
 def slices_to_depth(
@@ -194,6 +199,7 @@ def _pad(*pads: int, value: float | None = None, mode: str = "constant") -> tupl
 
 @pattern(
     (4, 4),
+    miss(steps=[_pad(1, 0, 0, 1, value=0.0), _pad(0, 2, 1, 0, value=0.0)]),
     nothing=miss(steps=[_pad(0, 0, 0, 0)]),
     shift=miss(steps=[_pad(1, 0, -1, 0)]),
     only_at_the_end=miss(steps=[_pad(0, 0, 0, 1)]),
@@ -210,9 +216,7 @@ def _pad(*pads: int, value: float | None = None, mode: str = "constant") -> tupl
     then_mean=miss(steps=[_pad(1, 0, 1, 0), ("ReduceMean", {"axes": [0]})]),
     then_max=miss(values=negative, steps=[_pad(1, 0, 1, 0), ("ReduceMax", {"axes": [0]})]),
 )
-def pad_chain(
-    s: Sketch, x: Ref, steps: Any = (_pad(1, 0, 0, 1, value=0.0), _pad(0, 2, 1, 0, value=0.0))
-) -> Any:
+def pad_chain(s: Sketch, x: Ref, steps: Any) -> Any:
     """Pads merge, cancel with Slices, and move past operators that keep zero."""
     return s.chain(x, *steps)
 
