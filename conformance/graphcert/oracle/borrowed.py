@@ -72,6 +72,8 @@ class Borrowed:
         alone.output[:] = [f"out{at}" for at in range(len(node.output))]
         self._inputs = list(alone.input)
         # Given a bare node, the evaluator would take the newest version of its op.
+        if node.op_type.endswith("uantizeLinear"):  # it lacks the first versions, which 19 extends
+            opsets = opsets | {"": max(opsets[""], 19)}
         imports = [helper.make_opsetid(*pair) for pair in opsets.items()]
         given = [name for name in alone.input if name]
         function = helper.make_function("", "f", given, list(alone.output), [alone], imports)

@@ -109,6 +109,9 @@ class Tracer:
     def Not(self, x: Traced) -> Traced:
         return self.primitive("Xor", x, 1)
 
+    def IsNaN(self, x: Traced) -> Traced:
+        return ~self.primitive("Equal", x, x)
+
     def Reciprocal(self, x: Traced) -> Traced:
         return 1 / x
 

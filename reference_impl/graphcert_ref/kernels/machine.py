@@ -33,7 +33,7 @@ class Machine:
     def apply(self, formula: Callable[..., Any], out: Array, *operands: Array) -> None:
         """`out = formula(m, *operands)`, element by element. An operand may be `out` itself."""
         if formula is plus:
-            np.add(*operands, out=out)
+            np.add(operands[0], operands[1], out=out)
         else:
             out[...] = formula(self._math, *operands)
 
