@@ -254,7 +254,12 @@ def _instance_norm(x: Real, scale: Real, bias: Real, epsilon: float = _EPSILON) 
 
 
 def _group_norm(
-    x: Real, scale: Real, bias: Real, num_groups: int, epsilon: float = _EPSILON, stash_type: int = 1
+    x: Real,
+    scale: Real,
+    bias: Real,
+    num_groups: int,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
 ) -> Real:
     grouped = _stashed(x, stash_type).reshape(x.shape[0], num_groups, -1)
     normal = x.derive_from(_normalise(grouped, *_moments(grouped, (2,)), epsilon))

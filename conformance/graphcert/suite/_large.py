@@ -27,5 +27,3 @@ def measure(g: CaseBuilder, least: int, values: int) -> None:
 def column_sums(g: CaseBuilder, h: Ref) -> Ref:
     result: Ref = g.ReduceSum(h, [0])
     return result
-
-

@@ -29,5 +29,3 @@ def loop_that_only_reads(g: CaseBuilder) -> None:
     g.output(column_sums(g, g.Mul(h, total)))
     g.pin(inplace=True)
     measure(g, least=1, values=3)
-
-

@@ -71,11 +71,15 @@ def _only_one_has_the_optional_result(g: CaseBuilder, h: Ref) -> None:
 def _equal_allocations(g: CaseBuilder, h: Ref) -> None:
     """Two zeroed buffers, each then filled in its own way."""
     a, b = (g.ConstantOfShape([8, 4]) for _ in range(2))
-    g.output(g.Sub(g.ScatterND(a, [[0], [2], [4], [6]], h), g.ScatterND(b, [[1], [2], [3], [4]], h)))
+    g.output(
+        g.Sub(g.ScatterND(a, [[0], [2], [4], [6]], h), g.ScatterND(b, [[1], [2], [3], [4]], h))
+    )
 
 
 def _equal_constant_outputs(g: CaseBuilder, h: Ref) -> None:
-    g.output(g.Neg(h), *(g.Constant(value=np.ones(3, F32)) for _ in range(2)), g.Shape(h), g.Shape(h))
+    g.output(
+        g.Neg(h), *(g.Constant(value=np.ones(3, F32)) for _ in range(2)), g.Shape(h), g.Shape(h)
+    )
 
 
 def _twin_is_read_by_a_branch(g: CaseBuilder, h: Ref) -> None:
@@ -133,8 +137,14 @@ DUPLICATES: dict[str, Callable[[CaseBuilder, Ref], None]] = {
 }
 
 
-@case("outlining/duplicates", rule="OUT-3", shape=DUPLICATES, outline=[False, True], exposed=EXPOSED,
-      where=lambda shape, outline, exposed: not (outline and exposed))
+@case(
+    "outlining/duplicates",
+    rule="OUT-3",
+    shape=DUPLICATES,
+    outline=[False, True],
+    exposed=EXPOSED,
+    where=lambda shape, outline, exposed: not (outline and exposed),
+)
 def duplicates(
     g: CaseBuilder, shape: Callable[[CaseBuilder, Ref], None], outline: bool, exposed: bool
 ) -> None:
@@ -187,7 +197,9 @@ def random_twins(g: CaseBuilder, draw: Unary, form: str) -> None:
     g.check(DrawsDiffer("OUT-3", anchors=tuple(map(str, g.outputs))))
 
 
-@case("outlining/equal-weights", rule="OUT-2", start=["equal", "constant_twin"], outline=[False, True])
+@case(
+    "outlining/equal-weights", rule="OUT-2", start=["equal", "constant_twin"], outline=[False, True]
+)
 def equal_weights(g: CaseBuilder, start: str, outline: bool) -> None:
     """Weights that start out equal, to each other or to a constant, do not stay so."""
     x, values = g.input("x", F32, SQUARE), g.array("start", F32, SQUARE) / 2

@@ -140,7 +140,9 @@ def _inner_name_is_used_outside(g: CaseBuilder, h: Ref) -> Ref:
 def _arguments_have_each_others_names(g: CaseBuilder, h: Ref) -> Ref:
     """Renaming a to b and then b to a, one after the other, makes both a."""
     body = g.subgraph()
-    body.output(body.Sub(body.Tanh(body.parameter("a", F32, SQUARE)), body.parameter("b", F32, SQUARE)))
+    body.output(
+        body.Sub(body.Tanh(body.parameter("a", F32, SQUARE)), body.parameter("b", F32, SQUARE))
+    )
     a, b = g.Sin(h, out="a"), g.Cos(h, out="b")
     result: Ref = g.function("Difference", body)(b, a)
     return result

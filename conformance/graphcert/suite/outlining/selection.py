@@ -45,8 +45,13 @@ CHAINS = {
 }
 
 
-@case("outlining/selection", rule="OUT-1", chain=CHAINS, trim=[False, True],
-      where=lambda chain, trim: not trim or chain.matches is None)
+@case(
+    "outlining/selection",
+    rule="OUT-1",
+    chain=CHAINS,
+    trim=[False, True],
+    where=lambda chain, trim: not trim or chain.matches is None,
+)
 def selection(g: CaseBuilder, chain: Chain, trim: bool) -> None:
     """Matches nest, overlap and sit at the threshold. Each op must still run once, in its turn."""
     h = g.input("x", F32, SQUARE)

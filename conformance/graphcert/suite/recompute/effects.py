@@ -88,7 +88,12 @@ def dropout_under_budget(g: CaseBuilder, tensors: int) -> None:
     g.check(RightGivenMasks("REC-6"))
 
 
-@case("recompute/running-statistics", rule="REC-7", way={**WAYS, "norm_only": {"recompute": "norm_only"}}, step=STEPS)
+@case(
+    "recompute/running-statistics",
+    rule="REC-7",
+    way={**WAYS, "norm_only": {"recompute": "norm_only"}},
+    step=STEPS,
+)
 def running_statistics(g: CaseBuilder, way: Mapping[str, Any], step: Mapping[str, Any]) -> None:
     """The loss and the gradients are right even if the statistics move twice, or not at all."""
     h = g.input("x", F32, (3, 2, 2, 2))
@@ -103,7 +108,13 @@ def running_statistics(g: CaseBuilder, way: Mapping[str, Any], step: Mapping[str
     repeat_runs(g, 2)
 
 
-@case("recompute/written-as-clones", rule="REC-9", between=["Relu", "Add", "ScatterND"], depth=[1, 3], exposed=EXPOSED)
+@case(
+    "recompute/written-as-clones",
+    rule="REC-9",
+    between=["Relu", "Add", "ScatterND"],
+    depth=[1, 3],
+    exposed=EXPOSED,
+)
 def written_as_clones(g: CaseBuilder, between: str, depth: int, exposed: bool) -> None:
     """An exported training step has its reruns as plain nodes, with writers between the twins."""
     source = temporary(g)

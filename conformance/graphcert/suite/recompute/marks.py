@@ -206,7 +206,15 @@ REGIONS: dict[str, Region] = {
         _function,
     )
 }
-_COUNTED = (_chain, _diamond, _several_backward_readers, _two_regions, _skip_connection, _not_needed, _off_the_path)
+_COUNTED = (
+    _chain,
+    _diamond,
+    _several_backward_readers,
+    _two_regions,
+    _skip_connection,
+    _not_needed,
+    _off_the_path,
+)
 SETTINGS = {**OTHER_PASSES, "inplace": {"inplace": True}}
 
 
@@ -234,7 +242,9 @@ def marked_gemms(g: CaseBuilder, form: str, passes: Mapping[str, Any]) -> None:
     """Every layer is marked, and the activations' gradients are anchors."""
     layers = [g.input("x", F32, (10, 10))]
     for _ in range(3):
-        layers.append(g.Gemm(layers[-1], trained(g, (10, 10), uniform(-0.5, 0.5)), trained(g, (10, 1))))
+        layers.append(
+            g.Gemm(layers[-1], trained(g, (10, 10), uniform(-0.5, 0.5)), trained(g, (10, 1)))
+        )
     mark(g, *layers[1:])
     g.train(g.ReduceMean(layers[-1], keepdims=0))
     g.anchor(*map(gradient_of, layers))

@@ -92,8 +92,17 @@ NETWORKS: dict[str, Callable[[CaseBuilder, Ref], Ref]] = {
 }
 
 
-@case("recompute/mode", rule="REC-1", network=NETWORKS, mode=["standard", "all", "auto"], form=FORMS, passes=OTHER_PASSES)
-def automatic(g: CaseBuilder, network: Layer, mode: str, form: str, passes: Mapping[str, Any]) -> None:
+@case(
+    "recompute/mode",
+    rule="REC-1",
+    network=NETWORKS,
+    mode=["standard", "all", "auto"],
+    form=FORMS,
+    passes=OTHER_PASSES,
+)
+def automatic(
+    g: CaseBuilder, network: Layer, mode: str, form: str, passes: Mapping[str, Any]
+) -> None:
     """The compiler chooses what to drop. One MatMul is the user's checkpoint, and wins."""
     h = network(g, g.input("x", F32, SQUARE))
     kept = dense(g, h)
@@ -140,7 +149,9 @@ def standard_intervals(g: CaseBuilder, narrow: int | None) -> None:
     g.train(g.ReduceSum(values[-1], keepdims=0))
     g.pin(recompute="standard")
     g.check(Recomputed("REC-5", at_least=1, needs=needing("standard")))
-    g.check(Recomputed("REC-12", at_most=3), Recomputed("REC-12", nodes=names(values[7:]), exactly=0))
+    g.check(
+        Recomputed("REC-12", at_most=3), Recomputed("REC-12", nodes=names(values[7:]), exactly=0)
+    )
     if narrow is None:
         g.check(OnlyTheseRerun("REC-12", nodes=names([values[2], values[3], values[5]])))
 
@@ -152,7 +163,9 @@ def marks_win(g: CaseBuilder, mode: str) -> None:
     g.hint(values[-3], recompute="recompute")
     g.train(smooth_loss(g, values[-1]))
     g.pin(recompute=mode)
-    g.check(Recomputed("REC-2", nodes=names(values[-3:-2]), exactly=1, needs=(*needing(mode), *MANUAL)))
+    g.check(
+        Recomputed("REC-2", nodes=names(values[-3:-2]), exactly=1, needs=(*needing(mode), *MANUAL))
+    )
 
 
 def _affine(op: str, size: int, **attributes: Any) -> Layer:
@@ -167,7 +180,14 @@ NORMS: dict[str, Layer] = {
 }
 
 
-@case("recompute/norm-only", rule="REC-1", norm=NORMS, then=["conv", "tanh"], form=FORMS, passes=OTHER_PASSES)
+@case(
+    "recompute/norm-only",
+    rule="REC-1",
+    norm=NORMS,
+    then=["conv", "tanh"],
+    form=FORMS,
+    passes=OTHER_PASSES,
+)
 def norm_only(g: CaseBuilder, norm: Layer, then: str, form: str, passes: Mapping[str, Any]) -> None:
     """Each norm runs twice, whether the backward pass needs its result or only its statistics."""
     g.opset = 21 if norm is NORMS["group"] else 18

@@ -32,7 +32,9 @@ def _train(g: CaseBuilder, h: Ref) -> None:
     g.train(g.ReduceMean(h, keepdims=0), SGD(lr=0.1))
 
 
-@case("recompute/peak-falls", rule="REC-1", block=["dense", "conv"], form=FORMS, passes=OTHER_PASSES)
+@case(
+    "recompute/peak-falls", rule="REC-1", block=["dense", "conv"], form=FORMS, passes=OTHER_PASSES
+)
 def peak_falls(g: CaseBuilder, block: str, form: str, passes: Mapping[str, Any]) -> None:
     """Sixteen blocks with a checkpoint after every fourth. Reruns made all at once save nothing."""
     h = g.input("x", F32, TALL if block == "dense" else (1, 3, 8, 8))
@@ -67,8 +69,14 @@ def _cheap_and_costly(g: CaseBuilder, blocks: int = 8) -> Ref:
     return h
 
 
-@case("recompute/budget", rule="REC-1", tensors=[8, 10, 13, 40], passes=OTHER_PASSES, mode=["auto", "none"],
-      where=lambda tensors, passes, mode: mode == "auto" or tensors == 40)
+@case(
+    "recompute/budget",
+    rule="REC-1",
+    tensors=[8, 10, 13, 40],
+    passes=OTHER_PASSES,
+    mode=["auto", "none"],
+    where=lambda tensors, passes, mode: mode == "auto" or tensors == 40,
+)
 def budget(g: CaseBuilder, tensors: int, passes: Mapping[str, Any], mode: str) -> None:
     """Keeping everything takes about 18 tensors, and keeping only the MatMuls' results about 12."""
     _train(g, _cheap_and_costly(g))
@@ -80,7 +88,11 @@ def budget(g: CaseBuilder, tensors: int, passes: Mapping[str, Any], mode: str) -
         g.check(Recomputed("REC-16", exactly=0))
 
 
-@case("recompute/budget-with-state", rule="REC-1", state=["accumulated", "adam", "anchored", "checkpoint"])
+@case(
+    "recompute/budget-with-state",
+    rule="REC-1",
+    state=["accumulated", "adam", "anchored", "checkpoint"],
+)
 def budget_with_state(g: CaseBuilder, state: str) -> None:
     """Accumulators, anchors and the user's checkpoints count against the budget. Moments do not."""
     values = chain(g, g.input("x", F32, TALL), 12)

@@ -153,12 +153,23 @@ PRIORITIES = {
 }
 
 
-@case("scheduling/priority", rule="SCH-6", priorities=PRIORITIES, order={k: ORDERS[k] for k in ("012", "210", "120")}, passes=PASSES)
+@case(
+    "scheduling/priority",
+    rule="SCH-6",
+    priorities=PRIORITIES,
+    order={k: ORDERS[k] for k in ("012", "210", "120")},
+    passes=PASSES,
+)
 def priority(
-    g: CaseBuilder, priorities: Sequence[float | None], order: Sequence[int], passes: Mapping[str, Any]
+    g: CaseBuilder,
+    priorities: Sequence[float | None],
+    order: Sequence[int],
+    passes: Mapping[str, Any],
 ) -> None:
     """Three nodes are ready from the start, and run from the highest priority down."""
-    nodes = [g.op(op, row(g, 4, name)) for op, name in zip(("Sin", "Tanh", "Relu"), "xyz", strict=True)]
+    nodes = [
+        g.op(op, row(g, 4, name)) for op, name in zip(("Sin", "Tanh", "Relu"), "xyz", strict=True)
+    ]
     g.output(g.Sum(*nodes))
     chain = [nodes[index] for index in order]
     for value, rank in zip(chain, priorities, strict=True):
@@ -167,7 +178,9 @@ def priority(
     g.check(InOrder("SCH-6", nodes=names(chain), needs=PRIORITY))
 
 
-@case("scheduling/priority-pulls", rule="SCH-1", sign={"early": 1.0, "late": -1.0}, op=["Sin", "Sum"])
+@case(
+    "scheduling/priority-pulls", rule="SCH-1", sign={"early": 1.0, "late": -1.0}, op=["Sin", "Sum"]
+)
 def priority_pulls(g: CaseBuilder, sign: float, op: str) -> None:
     """A priority carries along what its node needs, or what needs it, at any cost in memory."""
     x = row(g, 2)

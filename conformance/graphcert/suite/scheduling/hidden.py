@@ -58,13 +58,21 @@ def _scan(g: CaseBuilder, captured: Ref) -> Ref:
 CAPTURES: dict[str, Reader] = {
     "then_branch": _branch(0),
     "else_branch": _branch(1),
-    "loop": lambda g, h: loop(g, 2, [g.input("y", F32, SQUARE)], lambda b, x: [b.Sub(h, b.Sin(x))])[0],
+    "loop": lambda g, h: loop(g, 2, [g.input("y", F32, SQUARE)], lambda b, x: [b.Sub(h, b.Sin(x))])[
+        0
+    ],
     "branch_in_loop": _branch_in_loop,
     "scan": _scan,
 }
 
 
-@case("scheduling/captured", rule="SCH-2", reader=CAPTURES, made=["late", "early", "constant"], exposed=EXPOSED)
+@case(
+    "scheduling/captured",
+    rule="SCH-2",
+    reader=CAPTURES,
+    made=["late", "early", "constant"],
+    exposed=EXPOSED,
+)
 def captured(g: CaseBuilder, reader: Reader, made: str, exposed: bool) -> None:
     """Only a subgraph reads the value, so it looks unneeded: at first, or later, or altogether."""
     h = other = temporary(g)
@@ -135,13 +143,21 @@ def update(
 ) -> None:
     """An early update frees a gradient, but another step still has to read the old weight."""
     h = g.Tanh(dense(g, g.input("x", F32, SQUARE)))
-    g.train(smooth_loss(g, reader(g, h, trained(g, SQUARE, g.array("w", F32, SQUARE) / 2))), SGD(lr=0.3))
+    g.train(
+        smooth_loss(g, reader(g, h, trained(g, SQUARE, g.array("w", F32, SQUARE) / 2))), SGD(lr=0.3)
+    )
     g.pin(**setting)
     repeat_runs(g, 2)
     g.check(UpdatesFollowReads("SCH-5"))
 
 
-@case("scheduling/gradient-transposes", rule="SCH-1", widths={"widening": (2, 4, 8, 16), "narrowing": (16, 8, 4, 2)}, rank=[2, 3], inplace=[False, True])
+@case(
+    "scheduling/gradient-transposes",
+    rule="SCH-1",
+    widths={"widening": (2, 4, 8, 16), "narrowing": (16, 8, 4, 2)},
+    rank=[2, 3],
+    inplace=[False, True],
+)
 def gradient_transposes(g: CaseBuilder, widths: tuple[int, ...], rank: int, inplace: bool) -> None:
     """Transposes of weights and activations are ready long before their MatMuls are."""
     h = trained(g, (2, 3, widths[0])[-rank:])

@@ -12,10 +12,10 @@ def wasteful_listing(g: CaseBuilder, shape: str) -> None:
     """Run as listed, eight large values are live at once."""
     values = [large(g)]
     for _ in range(7):
-        values.append(mixed(g, values[-1]) if shape == "late_readers" else mixed(g, g.inputs[0], WIDTH))
+        values.append(
+            mixed(g, values[-1]) if shape == "late_readers" else mixed(g, g.inputs[0], WIDTH)
+        )
     g.output(folded(g, [column_sums(g, value) for value in values]))
     g.pin()
     least = 2 if shape == "late_readers" else 1
     measure(g, least=least, values=8)
-
-

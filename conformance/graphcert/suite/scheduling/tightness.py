@@ -17,7 +17,13 @@ def _scored(g: CaseBuilder, within: float, least: int | None = None) -> None:
     g.check(OrderIsLegal("SCH-1", least=least), OrderIsLegal("SCH-8", least=least, within=within))
 
 
-@case("scheduling/regular", rule="SCH-1", shape=SHAPES, listed=["by_level", "last_first"], exposed=EXPOSED)
+@case(
+    "scheduling/regular",
+    rule="SCH-1",
+    shape=SHAPES,
+    listed=["by_level", "last_first"],
+    exposed=EXPOSED,
+)
 def regular(g: CaseBuilder, shape: Shape, listed: str, exposed: bool) -> None:
     """Some legal orders of this graph need far more memory than others."""
     expose(g, exposed, *shape(g))

@@ -27,8 +27,12 @@ def _divides(kind: str | int, step: tuple[int, int], **_: Any) -> bool:
     return isinstance(kind, str) or step[0] % kind == 0
 
 
-@case("training/returns", rule="TRN-5", kind=RETURNS, step=STEPS, passes=OTHER_PASSES, where=_divides)
-def returns(g: CaseBuilder, kind: str | int, step: tuple[int, int], passes: Mapping[str, Any]) -> None:
+@case(
+    "training/returns", rule="TRN-5", kind=RETURNS, step=STEPS, passes=OTHER_PASSES, where=_divides
+)
+def returns(
+    g: CaseBuilder, kind: str | int, step: tuple[int, int], passes: Mapping[str, Any]
+) -> None:
     """An input, an activation, the loss, a weight and two gradients, all returned the same way."""
     hidden, loss = two_layers(g)
     g.train(loss, SGD(lr=0.2))
@@ -49,7 +53,12 @@ def mixed_returns(g: CaseBuilder, accumulation: int) -> None:
     g.pin(batches_per_step=6, accumulation=accumulation, returns=kinds, **ALL_ON)
 
 
-@case("training/inference-returns", rule="TRN-5", kind=RETURNS, value=["activation", "constant", "integer"])
+@case(
+    "training/inference-returns",
+    rule="TRN-5",
+    kind=RETURNS,
+    value=["activation", "constant", "integer"],
+)
 def inference_returns(g: CaseBuilder, kind: str | int, value: str) -> None:
     """Batches need no training. An anchor that never changes is still stacked or summed."""
     h = temporary(g)
@@ -74,7 +83,12 @@ def weights_as_anchors(g: CaseBuilder, passes: Mapping[str, Any]) -> None:
     repeat_runs(g, 2)
 
 
-@case("training/accumulated-early-steps", rule="TRN-4", reads=["weight_only", "constant_gradient"], passes=OTHER_PASSES)
+@case(
+    "training/accumulated-early-steps",
+    rule="TRN-4",
+    reads=["weight_only", "constant_gradient"],
+    passes=OTHER_PASSES,
+)
 def accumulated_early_steps(g: CaseBuilder, reads: str, passes: Mapping[str, Any]) -> None:
     """A gradient that does not depend on the feeds still counts once for each micro-batch."""
     _, loss = two_layers(g)

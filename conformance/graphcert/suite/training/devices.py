@@ -66,8 +66,16 @@ def _of_matmuls(g: CaseBuilder, places: Mapping[str, int]) -> dict[str, int]:
     return {node.name: places[node.name] for node in g.nodes if node.op_type == "MatMul"}
 
 
-@case("training/devices", rule="TRN-6", stage=STAGES, devices={"sparse": (7, 2, 40), "back_again": (0, 1, 0)}, passes=OTHER_PASSES)
-def devices(g: CaseBuilder, stage: Stage, devices: Sequence[int], passes: Mapping[str, Any]) -> None:
+@case(
+    "training/devices",
+    rule="TRN-6",
+    stage=STAGES,
+    devices={"sparse": (7, 2, 40), "back_again": (0, 1, 0)},
+    passes=OTHER_PASSES,
+)
+def devices(
+    g: CaseBuilder, stage: Stage, devices: Sequence[int], passes: Mapping[str, Any]
+) -> None:
     """Values and gradients cross between devices, some of them to several."""
     stages = _staged(g, stage, devices, training=True, hint_stages=False)
     g.pin(**passes)
@@ -80,12 +88,20 @@ def devices(g: CaseBuilder, stage: Stage, devices: Sequence[int], passes: Mappin
 def weight_on_two_devices(g: CaseBuilder, passes: Mapping[str, Any]) -> None:
     """The second device must see each update, and its gradient must come home."""
     weight = trained(g, (3, 3), g.array("w", F32, (3, 3)) / 2)
-    _staged(g, lambda g, h: g.Tanh(g.MatMul(h[-1], weight)), (0, 1), training=True, hint_stages=False)
+    _staged(
+        g, lambda g, h: g.Tanh(g.MatMul(h[-1], weight)), (0, 1), training=True, hint_stages=False
+    )
     g.pin(batches_per_step=2, **passes)
     repeat_runs(g, 2)
 
 
-@case("training/automatic-devices", rule="TRN-6", count=[2, 3], training=[False, True], residual=[False, True])
+@case(
+    "training/automatic-devices",
+    rule="TRN-6",
+    count=[2, 3],
+    training=[False, True],
+    residual=[False, True],
+)
 def automatic_devices(g: CaseBuilder, count: int, training: bool, residual: bool) -> None:
     """Six equal layers are shared out evenly."""
     h = g.input("x", F32, (4, 4))
@@ -106,8 +122,16 @@ SETTINGS: dict[str, Mapping[str, Any]] = {
 }
 
 
-@case("training/pipeline", rule="TRN-7", stage=STAGES, devices={"two": (0, 1), "three": (0, 1, 2)}, setting=SETTINGS)
-def pipeline(g: CaseBuilder, stage: Stage, devices: Sequence[int], setting: Mapping[str, Any]) -> None:
+@case(
+    "training/pipeline",
+    rule="TRN-7",
+    stage=STAGES,
+    devices={"two": (0, 1), "three": (0, 1, 2)},
+    setting=SETTINGS,
+)
+def pipeline(
+    g: CaseBuilder, stage: Stage, devices: Sequence[int], setting: Mapping[str, Any]
+) -> None:
     """Two micro-batches more than there are stages, so that every stash fills and wraps round."""
     stages = _of_matmuls(g, _staged(g, stage, devices, training=True))
     g.anchor(gradient_of("x"))
@@ -126,14 +150,23 @@ def pipeline(g: CaseBuilder, stage: Stage, devices: Sequence[int], setting: Mapp
 PIPELINED_STEPS: dict[str, Mapping[str, Any]] = {
     "least_depth": {"accumulation": 5},
     "several_batches": {"accumulation": 5, "batches_per_step": 2},
-    "mean_and_adam": {"accumulation": 6, "accumulation_reduction": "mean", "optimizer": Adam(lr=0.05, eps=0.01)},
+    "mean_and_adam": {
+        "accumulation": 6,
+        "accumulation_reduction": "mean",
+        "optimizer": Adam(lr=0.05, eps=0.01),
+    },
     "merged_updates": {"accumulation": 5, "merge_updates": "all", "inplace": True},
     "standard_recompute": {"accumulation": 5, "recompute": "standard"},
     "gradients_only": {"batches_per_step": 6, "optimizer": None},
 }
 
 
-@case("training/pipeline-step", rule="TRN-7", step=PIPELINED_STEPS, layout={"stages_from_devices": (0, 1, 2), "shared_device": (0, 1, 0)})
+@case(
+    "training/pipeline-step",
+    rule="TRN-7",
+    step=PIPELINED_STEPS,
+    layout={"stages_from_devices": (0, 1, 2), "shared_device": (0, 1, 0)},
+)
 def pipeline_step(g: CaseBuilder, step: Mapping[str, Any], layout: Sequence[int]) -> None:
     """The pipeline drains before each update, and starts again with the new weights."""
     _staged(g, STAGES["chain"], layout, training=True, hint_stages=layout[-1] == 0)
@@ -143,8 +176,14 @@ def pipeline_step(g: CaseBuilder, step: Mapping[str, Any], layout: Sequence[int]
     g.check(StagesOverlap("TRN-10"))
 
 
-@case("training/pipeline-inference", rule="TRN-7", stage={n: s for n, s in STAGES.items() if n != "normalised"}, batches=[3, 8], kind=["all", "final", "sum"],
-      where=lambda stage, batches, kind: kind == "all" or batches == 8)
+@case(
+    "training/pipeline-inference",
+    rule="TRN-7",
+    stage={n: s for n, s in STAGES.items() if n != "normalised"},
+    batches=[3, 8],
+    kind=["all", "final", "sum"],
+    where=lambda stage, batches, kind: kind == "all" or batches == 8,
+)
 def pipeline_inference(g: CaseBuilder, stage: Stage, batches: int, kind: str) -> None:
     """Anchors of different stages belong to different micro-batches at any one tick."""
     _staged(g, stage, (0, 1, 2), training=False)
@@ -188,7 +227,10 @@ def pipeline_automatic(g: CaseBuilder) -> None:
 
 # The request, and any changes to the hints of the last MatMul.
 UNSCHEDULABLE: dict[str, tuple[Mapping[str, Any], Mapping[str, Any]]] = {
-    "too_few_batches": ({"batches_per_step": 2, "loss": None, "optimizer": None, "trainable": None}, {}),
+    "too_few_batches": (
+        {"batches_per_step": 2, "loss": None, "optimizer": None, "trainable": None},
+        {},
+    ),
     "too_few_micro_batches": ({"accumulation": 4}, {}),
     "stale_weights": ({"batches_per_step": 8}, {}),
     "some_nodes_have_no_stage": ({"accumulation": 5}, {"stage": None}),

@@ -23,8 +23,12 @@ OPTIMIZERS: dict[str, Optimizer] = {
     "sgd_dampening": SGD(lr=0.2, momentum=0.7, dampening=0.4, weight_decay=0.1),
     "sgd_dampening_alone": SGD(lr=0.2, dampening=0.4),
     "sgd_nesterov": SGD(lr=0.2, momentum=0.7, nesterov=True),
-    "sgd_nesterov_decay": SGD(lr=0.2, momentum=0.7, nesterov=True, weight_decay=0.3, loss_scale=8.0),
-    "sgd_per_weight": SGD(lr=0.2, weight_decay=0.3, per_weight={"w1": {"weight_decay": 0.0}, "w2": {"lr": 0.05}}),
+    "sgd_nesterov_decay": SGD(
+        lr=0.2, momentum=0.7, nesterov=True, weight_decay=0.3, loss_scale=8.0
+    ),
+    "sgd_per_weight": SGD(
+        lr=0.2, weight_decay=0.3, per_weight={"w1": {"weight_decay": 0.0}, "w2": {"lr": 0.05}}
+    ),
     "sgd_one_has_momentum": SGD(lr=0.2, per_weight={"w2": {"momentum": 0.7}}),
     "adam": Adam(lr=0.05),
     "adam_betas": Adam(lr=0.05, beta1=0.5, beta2=0.8),
@@ -32,17 +36,26 @@ OPTIMIZERS: dict[str, Optimizer] = {
     "adam_large_eps": Adam(lr=0.05, beta2=0.8, eps=0.1),
     "adam_decay": Adam(lr=0.05, weight_decay=0.3),
     "adam_loss_scale": Adam(lr=0.05, eps=0.1, weight_decay=0.3, loss_scale=16.0),
-    "adam_per_weight": Adam(lr=0.05, per_weight={"w1": {"beta1": 0.5}, "w2": {"eps": 0.1, "beta2": 0.5}}),
+    "adam_per_weight": Adam(
+        lr=0.05, per_weight={"w1": {"beta1": 0.5}, "w2": {"eps": 0.1, "beta2": 0.5}}
+    ),
     "adamw": AdamW(lr=0.05),
     "adamw_decay": AdamW(lr=0.05, weight_decay=0.5, eps=0.01, loss_scale=4.0),
-    "adamw_per_weight": AdamW(lr=0.05, weight_decay=0.5, per_weight={"w1": {"weight_decay": 0.0}, "w0": {"lr": 0.2}}),
+    "adamw_per_weight": AdamW(
+        lr=0.05, weight_decay=0.5, per_weight={"w1": {"weight_decay": 0.0}, "w0": {"lr": 0.2}}
+    ),
 }
 STEPS: dict[str, Mapping[str, Any]] = {
     "alone": {},
     "all_passes": {**ALL_ON, "recompute": "auto"},
     "batches": {"batches_per_step": 2},
     "summed": {"accumulation": 3},
-    "averaged": {"accumulation": 2, "accumulation_reduction": "mean", "batches_per_step": 2, "inplace": True},
+    "averaged": {
+        "accumulation": 2,
+        "accumulation_reduction": "mean",
+        "batches_per_step": 2,
+        "inplace": True,
+    },
 }
 
 
@@ -52,7 +65,13 @@ def two_layers(g: CaseBuilder) -> tuple[Ref, Ref]:
     return h, smooth_loss(g, dense(g, h))
 
 
-@case("training/optimizer", optimizer=OPTIMIZERS, step=STEPS, rule="TRN-1", where=lambda optimizer, step: "accumulation" not in step)
+@case(
+    "training/optimizer",
+    optimizer=OPTIMIZERS,
+    step=STEPS,
+    rule="TRN-1",
+    where=lambda optimizer, step: "accumulation" not in step,
+)
 def formula(g: CaseBuilder, optimizer: Optimizer, step: Mapping[str, Any]) -> None:
     """State, first steps and the order of terms all show only over several updates."""
     _, loss = two_layers(g)
@@ -62,7 +81,13 @@ def formula(g: CaseBuilder, optimizer: Optimizer, step: Mapping[str, Any]) -> No
     repeat_runs(g, 2 if "batches_per_step" in step else 3)
 
 
-case("training/accumulated", optimizer=OPTIMIZERS, step=STEPS, rule="TRN-4", where=lambda optimizer, step: "accumulation" in step)(formula)
+case(
+    "training/accumulated",
+    optimizer=OPTIMIZERS,
+    step=STEPS,
+    rule="TRN-4",
+    where=lambda optimizer, step: "accumulation" in step,
+)(formula)
 
 STATED = {
     "momentum": (SGD(lr=0.25, momentum=1.0), 1.5),
@@ -92,12 +117,18 @@ def stated(g: CaseBuilder, stated: tuple[Optimizer, float]) -> None:
 SCHEDULES: dict[str, tuple[Optimizer, Mapping[str, Any]]] = {
     "sgd_lr": (SGD(lr=0.2), {"lr": 0.05}),
     "sgd_lr_from_zero": (SGD(lr=0.0, momentum=0.7), {"lr": 0.2}),
-    "sgd_lr_with_momentum": (SGD(lr=0.2, weight_decay=0.1, momentum=0.3, dampening=0.4), {"lr": 0.3}),
+    "sgd_lr_with_momentum": (
+        SGD(lr=0.2, weight_decay=0.1, momentum=0.3, dampening=0.4),
+        {"lr": 0.3},
+    ),
     "sgd_momentum": (SGD(lr=0.2, momentum=0.9), {"momentum": 0.3}),
     "sgd_dampening": (SGD(lr=0.2, momentum=0.5), {"dampening": 0.5}),
     "sgd_decay_from_zero": (SGD(lr=0.2, momentum=0.5), {"weight_decay": 0.4}),
     "sgd_loss_scale": (SGD(lr=0.2, momentum=0.5), {"loss_scale": 32.0}),
-    "sgd_per_weight": (SGD(lr=0.1, loss_scale=10.0, per_weight={"w1": {"lr": 0.2}}), {"per_weight": {"w1": {"lr": 0.5}}}),
+    "sgd_per_weight": (
+        SGD(lr=0.1, loss_scale=10.0, per_weight={"w1": {"lr": 0.2}}),
+        {"per_weight": {"w1": {"lr": 0.5}}},
+    ),
     "sgd_common_value": (SGD(lr=0.1, per_weight={"w1": {"lr": 0.1}}), {"lr": 0.3}),
     "adam_lr": (Adam(lr=0.05), {"lr": 0.01}),
     "adam_betas": (Adam(lr=0.05), {"beta1": 0.5, "beta2": 0.6}),
@@ -108,7 +139,12 @@ SCHEDULES: dict[str, tuple[Optimizer, Mapping[str, Any]]] = {
 }
 
 
-@case("training/new-values", rule="TRN-2", schedule=SCHEDULES, passes={"alone": {}, "all_passes": {**ALL_ON, "merge_updates": "all"}})
+@case(
+    "training/new-values",
+    rule="TRN-2",
+    schedule=SCHEDULES,
+    passes={"alone": {}, "all_passes": {**ALL_ON, "merge_updates": "all"}},
+)
 def new_values(
     g: CaseBuilder, schedule: tuple[Optimizer, Mapping[str, Any]], passes: Mapping[str, Any]
 ) -> None:
@@ -123,7 +159,11 @@ def new_values(
     g.run()
 
 
-@case("training/zero-gradient", rule="TRN-1", optimizer={n: OPTIMIZERS[n] for n in ("sgd_momentum_decay", "adam", "adamw_decay")})
+@case(
+    "training/zero-gradient",
+    rule="TRN-1",
+    optimizer={n: OPTIMIZERS[n] for n in ("sgd_momentum_decay", "adam", "adamw_decay")},
+)
 def zero_gradient(g: CaseBuilder, optimizer: Optimizer) -> None:
     """Rows that this step did not look up still decay, and still move by their momentum."""
     rows = g.Gather(trained(g, (5, 3)), g.input("rows", "int64", [2]))
@@ -133,7 +173,13 @@ def zero_gradient(g: CaseBuilder, optimizer: Optimizer) -> None:
         g.run({"rows": looked_up})
 
 
-@case("training/dtype", rule="TRN-1", dtype=["float64", "float16"], optimizer={n: OPTIMIZERS[n] for n in ("sgd_momentum_decay", "adam_large_eps")}, accumulation=[1, 2])
+@case(
+    "training/dtype",
+    rule="TRN-1",
+    dtype=["float64", "float16"],
+    optimizer={n: OPTIMIZERS[n] for n in ("sgd_momentum_decay", "adam_large_eps")},
+    accumulation=[1, 2],
+)
 def other_dtype(g: CaseBuilder, dtype: str, optimizer: Optimizer, accumulation: int) -> None:
     """State and accumulators must be as precise as the weight, and the weight keeps its dtype."""
     error = g.Sub(g.weight("w0", dtype, [6]), g.input("x", dtype, [6]))

@@ -45,9 +45,16 @@ def trainable(g: CaseBuilder, choice: Mapping[str, Any], passes: Mapping[str, An
     repeat_runs(g, 2)
 
 
-@case("training/shared-weight", rule="TRN-3", uses=["twice", "transposed", "halves", "squared", "penalty"],
-      optimizer={name: OPTIMIZERS[name] for name in ("sgd_momentum_decay", "adam_large_eps")}, passes=OTHER_PASSES)
-def shared_weight(g: CaseBuilder, uses: str, optimizer: Optimizer, passes: Mapping[str, Any]) -> None:
+@case(
+    "training/shared-weight",
+    rule="TRN-3",
+    uses=["twice", "transposed", "halves", "squared", "penalty"],
+    optimizer={name: OPTIMIZERS[name] for name in ("sgd_momentum_decay", "adam_large_eps")},
+    passes=OTHER_PASSES,
+)
+def shared_weight(
+    g: CaseBuilder, uses: str, optimizer: Optimizer, passes: Mapping[str, Any]
+) -> None:
     """One update from the summed gradient is not the same as one update for each use."""
     x, w = g.input("x", F32, SQUARE), trained(g, SQUARE, uniform(-0.8, 0.8))
     if uses == "halves":
@@ -70,12 +77,26 @@ MERGES = {
     "tight_at_a_boundary": {"merge_updates": "tight", "merge_threshold": 80},
     "loose": {"merge_updates": "loose", "merge_threshold": 80},
 }
-_MERGED = ("sgd_decay", "sgd_dampening", "sgd_per_weight", "sgd_one_has_momentum", "adam_per_weight", "adamw_decay")
+_MERGED = (
+    "sgd_decay",
+    "sgd_dampening",
+    "sgd_per_weight",
+    "sgd_one_has_momentum",
+    "adam_per_weight",
+    "adamw_decay",
+)
 
 
-@case("training/merged", rule="TRN-8", merge=MERGES, optimizer={name: OPTIMIZERS[name] for name in _MERGED},
-      step={"alone": {}, "accumulated": {**ALL_ON, "accumulation": 2}})
-def merged(g: CaseBuilder, merge: Mapping[str, Any], optimizer: Optimizer, step: Mapping[str, Any]) -> None:
+@case(
+    "training/merged",
+    rule="TRN-8",
+    merge=MERGES,
+    optimizer={name: OPTIMIZERS[name] for name in _MERGED},
+    step={"alone": {}, "accumulated": {**ALL_ON, "accumulation": 2}},
+)
+def merged(
+    g: CaseBuilder, merge: Mapping[str, Any], optimizer: Optimizer, step: Mapping[str, Any]
+) -> None:
     """Weights, gradients and state are laid end to end, and must line up."""
     _, loss = two_layers(g)
     g.train(loss, optimizer)
@@ -98,7 +119,11 @@ def merged_apart(g: CaseBuilder, apart: str) -> None:
     g.check(Steps("TRN-11", role="update", exactly=2, needs=(Capability.MERGE_UPDATES,)))
 
 
-@case("training/merged-convs", rule="TRN-8", counted={"none": ("none", 11), "all": ("all", 1), "tight": ("tight", 37)})
+@case(
+    "training/merged-convs",
+    rule="TRN-8",
+    counted={"none": ("none", 11), "all": ("all", 1), "tight": ("tight", 37)},
+)
 def merged_convs(g: CaseBuilder, counted: tuple[str, int]) -> None:
     """Eleven Convs, each one channel wider than the last, have 902 weight elements."""
     h = g.input("x", F32, (1, 3, 2, 2))
@@ -109,8 +134,16 @@ def merged_convs(g: CaseBuilder, counted: tuple[str, int]) -> None:
     g.check(Steps("TRN-11", role="update", exactly=counted[1]))
 
 
-@case("training/merged-norms", rule="TRN-8",
-      counted={"none": ("none", 24, 40), "all": ("all", 24, 2), "tight": ("tight", 24, 112), "loose": ("loose", 10_000, 2)})
+@case(
+    "training/merged-norms",
+    rule="TRN-8",
+    counted={
+        "none": ("none", 24, 40),
+        "all": ("all", 24, 2),
+        "tight": ("tight", 24, 112),
+        "loose": ("loose", 10_000, 2),
+    },
+)
 def merged_norms(g: CaseBuilder, counted: tuple[str, int, int]) -> None:
     """The copies of running statistics merge too, but never with the optimizer's updates."""
     mode, threshold, count = counted
@@ -130,7 +163,10 @@ WRONG: dict[str, tuple[Mapping[str, Any], tuple[Capability, ...]]] = {
     "unknown_weight": ({"trainable": ["wieght"]}, ()),
     "integer_weight": ({"trainable": ["rows"]}, ()),
     "unknown_per_weight": ({"optimizer": SGD(lr=0.1, per_weight={"wieght": {"lr": 0.2}})}, ()),
-    "unknown_node": ({"hints": {"nowhere": Hint(recompute="recompute")}}, (Capability.RECOMPUTE_MANUAL,)),
+    "unknown_node": (
+        {"hints": {"nowhere": Hint(recompute="recompute")}},
+        (Capability.RECOMPUTE_MANUAL,),
+    ),
 }
 
 
