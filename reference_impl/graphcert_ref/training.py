@@ -127,7 +127,8 @@ def _with_weights(original: ModelProto, weights: Mapping[str, Array]) -> ModelPr
 
 def _names_of(model: ModelProto) -> Names:
     graphs = list(graphs_of(model.graph))
-    given = [value.name for graph in graphs for value in (*graph.input, *graph.initializer)]
+    given = [info.name for graph in graphs for info in graph.input]
+    given += [tensor.name for graph in graphs for tensor in graph.initializer]
     return Names(given + [name for graph in graphs for node in graph.node for name in node.output])
 
 

@@ -43,7 +43,8 @@ def test_an_error_that_names_no_lack_stays_an_error():
 
 @pytest.mark.parametrize("dtype, to", [(ml_dtypes.bfloat16, "bfloat16"), (ml_dtypes.int4, "int4")])
 def test_a_session_carries_types_that_numpy_lacks(dtype, to):
-    text = f"g({to}[3] x, float[3] f) => (float[3] y, {to}[3] z) {{ y = CastLike(x, f) z = CastLike(f, x) }}"
+    text = f"""g({to}[3] x, float[3] f) => (float[3] y, {to}[3] z) {{
+        y = CastLike(x, f) z = CastLike(f, x) }}"""
     numbers = np.array([1, -2, 7], np.float32)
     results = Session(parse(text, 21)).run({"x": numbers.astype(dtype), "f": numbers})
     assert results["z"].dtype == dtype

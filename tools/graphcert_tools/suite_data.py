@@ -47,7 +47,7 @@ def _answer(
     except (*_INVALID, Unsupported):
         return None
     expected = [each for answer in result.answers for each in answer.anchors.values()]
-    numbers = [part for each in expected for part in (each.value, each.tolerance)]
+    numbers = [np.asarray(part) for each in expected for part in (each.value, each.tolerance)]
     if result.disputed or not all(np.isfinite(part).all() for part in numbers):
         return None
     return case, [each.value for each in expected]

@@ -123,7 +123,8 @@ def _origins(source: GraphProto, optimized: GraphProto) -> dict[str, list[str]]:
         if (node.name, node.op_type, node.domain) in kept:
             found[node.name] = None
         while pending:
-            if (producer := producers.get(pending.pop() or None)) and producer.name not in found:
+            value = pending.pop()
+            if value and (producer := producers.get(value)) and producer.name not in found:
                 found[producer.name] = None
                 pending += [name for name in producer.input if name not in surviving]
         origins[node.name] = [name for name in found if name]

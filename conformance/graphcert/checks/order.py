@@ -119,8 +119,9 @@ class ReadersAreNear(Check, frozen=True):
         pairs = [(made[name], at) for at, s in enumerate(steps) for name in s.reads if name in made]
         for writer, reader in pairs:
             if reader - writer > self.within:
+                early, late = label(steps[writer]), label(steps[reader])
                 raise Violation(
-                    f"{label(steps[reader])} runs within {self.within} steps of {label(steps[writer])}",
+                    f"{late} runs within {self.within} steps of {early}",
                     f"{reader - writer} steps after",
                     "too far apart",
                 )

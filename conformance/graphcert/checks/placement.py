@@ -72,7 +72,7 @@ class CrossesDevicesByCopies(Check, frozen=True):
 
 
 class StagesOverlap(Check, frozen=True):
-    """Each stage takes the micro-batches in order, and a later one enters before the first leaves."""
+    """Each stage takes micro-batches in order, and a later one enters before the first leaves."""
 
     basis = "measured"
     shows = (Capability.TRACE,)

@@ -77,7 +77,7 @@ class OnlyTheseRerun(Check, frozen=True):
             reruns = int(node in self.nodes)
             if runs["recompute"] != reruns or runs["forward"] > 1:
                 raise Violation(
-                    f"{node} runs forward at most once, and is {'' if reruns else 'not '}rerun once",
+                    f"{node} runs forward at most once, and has {reruns} reruns",
                     f"{runs['forward']} forward runs and {runs['recompute']} reruns",
                     "wrong number of reruns",
                 )
@@ -87,7 +87,7 @@ class OnlyTheseRerun(Check, frozen=True):
 
 
 class RerunsAreJustInTime(Check, frozen=True):
-    """Reruns follow the forward pass, each with only other reruns between it and its first reader."""
+    """Reruns follow the forward pass, with only other reruns between each and its first reader."""
 
     shows = ORDER_AND_ORIGINS
 

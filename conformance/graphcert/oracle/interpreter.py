@@ -44,8 +44,8 @@ class Block:
         self._model = model
         self._arguments = arguments or {}
         self._opsets = {entry.domain: entry.version for entry in model.opset_import}
-        self.inputs = [getattr(value, "name", value) for value in body.input]
-        self._outputs = [getattr(value, "name", value) for value in body.output]
+        self.inputs = [v if isinstance(v, str) else v.name for v in body.input]
+        self._outputs = [v if isinstance(v, str) else v.name for v in body.output]
         self._declared = list(body.output) if isinstance(body, GraphProto) else []
         tensors = body.initializer if isinstance(body, GraphProto) else ()
         self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}

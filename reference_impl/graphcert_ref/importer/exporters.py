@@ -121,7 +121,7 @@ def with_parameters_apart(original: ModelProto) -> ModelProto:
     graph = model.graph
     tensors = [t for t in graph.initializer if t.dims and is_float(to_dtype(t.data_type))]
     reads, results = reads_of(graph), {info.name for info in graph.output}
-    taken = [tensor.name for tensor in (*graph.initializer, *graph.input)]
+    taken = [tensor.name for tensor in graph.initializer] + [info.name for info in graph.input]
     names = Names([*taken, *(name for g in graphs_of(graph) for n in g.node for name in n.output)])
     parameters, infos = _parameters(graph), {info.name: info for info in graph.value_info}
     aliases = {node.output[0] for node in graph.node if node.op_type == "Identity"} - results

@@ -205,8 +205,10 @@ def shorten_names(case: Case) -> Attempts:
         graphs = list(graphs_of(model.graph))
         for node in [node for graph in graphs for node in graph.node]:
             node.input[:], node.output[:] = rename(node.input), rename(node.output)
-        for named in (*(t for graph in graphs for t in graph.initializer), *declared_values(model)):
-            named.name = rename(named.name)
+        for tensor in [tensor for graph in graphs for tensor in graph.initializer]:
+            tensor.name = rename(tensor.name)
+        for info in declared_values(model):
+            info.name = rename(info.name)
 
     fields = ("anchors", "returns", "loss", "trainable", "input_shapes")
     changes = {field: rename(getattr(case.request, field)) for field in fields}

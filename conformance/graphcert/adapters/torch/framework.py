@@ -30,7 +30,8 @@ def from_numpy(array: Array) -> Tensor:
 def to_numpy(x: Tensor) -> Array:
     """A copy: eager results alias their operands by design."""
     if x.dtype == torch.bfloat16:
-        return to_numpy(x.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
+        bits: Array = to_numpy(x.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
+        return bits
     return np.array(x.detach().numpy(), order="C")
 
 

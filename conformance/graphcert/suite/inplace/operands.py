@@ -83,7 +83,7 @@ NOT_ELEMENTWISE: dict[str, Unary] = {
 
 @case("inplace/dead-operand", rule="INP-4", op=NOT_ELEMENTWISE, fuse=[False, True])
 def dead_operand(g: CaseBuilder, op: Unary, fuse: bool) -> None:
-    """The operand dies here and has the right size, but the kernel reads it after its first write."""
+    """The operand dies here and has the right size, but the kernel writes before its last read."""
     watch_memory(g, "INP-4")
     g.ask(fuse=fuse)
     result = op(g, g.Neg(temporary(g, (12, 12))))

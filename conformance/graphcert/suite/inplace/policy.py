@@ -265,7 +265,7 @@ def loop_body(g: CaseBuilder) -> None:
 
 @case("inplace/with-outlining", rule="INP-1", outline=[False, True], inplace=[False, True])
 def with_outlining(g: CaseBuilder, outline: bool, inplace: bool) -> None:
-    """The Adds and the Muls repeat, but may overwrite an operand at one site and not at the other."""
+    """The Adds and the Muls repeat, but may overwrite an operand at only one of the sites."""
     x = g.input("x", F32, [2, 2], values=np.array([[2, 0.5], [7, 3.125]]))
     s1, s2, s3 = (g.Scale(x, k) for k in (1, 2, 3))
     difference = g.Sub(g.Add(g.Add(s1, s2), s3), g.Mul(g.Mul(s3, s2), s1))

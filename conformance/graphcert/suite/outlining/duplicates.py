@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.graph_builder import GraphBuilder, Ref
@@ -111,7 +111,10 @@ def _loops_differ_in_trips(g: CaseBuilder, h: Ref) -> None:
 def _string_attributes(g: CaseBuilder, h: Ref) -> None:
     """A table of nodes has to be able to hash a tensor of strings."""
     for text in (b"1.5", b"1.5", b"2.5"):
-        strings = g.Constant(value=helper.make_tensor("text", TensorProto.STRING, [1], [text]))
+        tensor = TensorProto(
+            name="text", data_type=TensorProto.STRING, dims=[1], string_data=[text]
+        )
+        strings = g.Constant(value=tensor)
         g.output(g.Mul(h, g.Cast(strings, to=TensorProto.FLOAT)))
 
 

@@ -1,7 +1,8 @@
 """Nodes and constants that look alike but differ, and so must be neither merged nor shared."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -28,7 +29,8 @@ Twins = Callable[[GraphBuilder, Ref, Ref], tuple[Ref, Ref]]
 """Applies one twin to each of two operands, which may be the same value."""
 
 
-class Attributes(NamedTuple):
+@dataclass(frozen=True)
+class Attributes:
     """One op, with the same other operands, under two sets of attributes."""
 
     op: str
@@ -36,17 +38,15 @@ class Attributes(NamedTuple):
     second: Mapping[str, Any]
     operands: Sequence[Any] = ()
     """A tuple is the shape of a constant; anything else is the operand itself."""
-    common: Mapping[str, Any] = {}
+    common: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, g: GraphBuilder, x: Ref, y: Ref) -> tuple[Ref, Ref]:
         rest = [
             numbers(g, item, 0.2, 1.2) if isinstance(item, tuple) else g.const(item)
             for item in self.operands
         ]
-        make = getattr(g, self.op)
-        return make(x, *rest, **self.common, **self.first), make(
-            y, *rest, **self.common, **self.second
-        )
+        first = g.op(self.op, x, *rest, **self.common, **self.first)
+        return first, g.op(self.op, y, *rest, **self.common, **self.second)
 
 
 _POOL = {"kernel_shape": [2, 2]}
@@ -235,15 +235,16 @@ def _one_changed(size: int, at: int) -> tuple[Any, Any]:
 
 
 _RAMP = np.arange(1, 5, dtype=F32)
+_SIGNED = np.array([-1, -2, 3, 4], np.int8)
 CONSTANTS: dict[str, tuple[Any, Any]] = {
     "sign_of_zero": (np.zeros(4, F32), -np.zeros(4, F32)),
     "sign_of_scalar_zero": (np.float32(0), np.float32(-0.0)),
     "nearly_equal": (np.float32(1), np.float32(1.00002)),
     "both_tiny": (np.float32(1e-12), np.float32(2e-12)),
     "same_bytes_other_shape": (_RAMP.reshape(1, 4), _RAMP.reshape(4, 1)),
-    "same_bytes_other_rank": (np.float32([2]), np.float32([[[2]]])),
+    "same_bytes_other_rank": (np.array([2], F32), np.array([[[2]]], F32)),
     "same_bytes_other_dtype": (_RAMP, _RAMP.view(np.int32)),
-    "same_bytes_other_sign": (np.int8([-1, -2, 3, 4]), np.int8([-1, -2, 3, 4]).view(np.uint8)),
+    "same_bytes_other_sign": (_SIGNED, _SIGNED.view(np.uint8)),
     "same_sum": (_RAMP, _RAMP[::-1].copy()),
     "last_element": _one_changed(8, 7),
     "middle_of_large": _one_changed(1200, 600),  # printing a large array leaves out its middle

@@ -126,8 +126,9 @@ def written_as_clones(g: CaseBuilder, between: str, depth: int, exposed: bool) -
         return h
 
     first = segment()
-    others = {"Relu": [], "Add": [source], "ScatterND": [[[3], [2], [1], [0]], source]}[between]
-    forward = mixed(g, g.op(between, first, *others))
+    rows = [[3], [2], [1], [0]]
+    others: dict[str, list[object]] = {"Relu": [], "Add": [source], "ScatterND": [rows, source]}
+    forward = mixed(g, g.op(between, first, *others[between]))
     backward = g.MatMul(g.input("gradient", F32, SQUARE), forward)
     g.output(g.MatMul(g.Transpose(segment()), backward))
     expose(g, exposed, first)

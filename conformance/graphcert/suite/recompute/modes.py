@@ -67,12 +67,12 @@ def _attention(g: CaseBuilder, h: Ref) -> Ref:
 
 
 def _two_paths_with_norms(g: CaseBuilder, h: Ref) -> Ref:
-    h = g.Reshape(h, [2, 2, 2, 2])
+    image: Ref = g.Reshape(h, [2, 2, 2, 2])
     for _ in range(2):
-        left = g.Tanh(batch_norm(g, pointwise_conv(g, h)))
-        right = batch_norm(g, g.Tanh(pointwise_conv(g, h)))
-        h = g.Sigmoid(g.Add(g.Add(left, right), h))
-    return h
+        left = g.Tanh(batch_norm(g, pointwise_conv(g, image)))
+        right = batch_norm(g, g.Tanh(pointwise_conv(g, image)))
+        image = g.Sigmoid(g.Add(g.Add(left, right), image))
+    return image
 
 
 def _anchored_activations(g: CaseBuilder, h: Ref) -> Ref:

@@ -1,4 +1,4 @@
-"""Which steps the reference's patterns, folding and pruning leave. Figures follow PopART's tests."""
+"""Which steps the reference's patterns, folding and pruning leave. Figures follow PopART's."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple

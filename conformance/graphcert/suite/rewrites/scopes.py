@@ -217,7 +217,7 @@ def deep_reader(g: CaseBuilder, value: str) -> None:
     """A value whose only reader is two graphs down is alive, and is renamed there too."""
     s = Sketch(g)
     x, taken = s.Abs(source := s.fed(3)), s.fed(dtype="bool", values=True)
-    makers = {
+    makers: dict[str, Callable[[], Ref]] = {
         "initializer": lambda: s.w(3),
         "folded": lambda: s.Exp(s.w(3)),
         "duplicate": lambda: s.Abs(source),

@@ -194,7 +194,7 @@ def pipeline_inference(g: CaseBuilder, stage: Stage, batches: int, kind: str) ->
 
 @case("training/pipeline-dropout", rule="REC-6", setting=SETTINGS)
 def pipeline_dropout(g: CaseBuilder, setting: Mapping[str, Any]) -> None:
-    """By the time a stage runs backward, its forward half has drawn masks for other micro-batches."""
+    """When a stage runs backward, its forward half has drawn masks for other micro-batches."""
     masks = []
 
     def stage(g: CaseBuilder, h: Sequence[Ref]) -> Ref:
