@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,8 @@ class Attributes:
             numbers(g, item, 0.2, 1.2) if isinstance(item, tuple) else g.const(item)
             for item in self.operands
         ]
-        first = g.op(self.op, x, *rest, **self.common, **self.first)
-        return first, g.op(self.op, y, *rest, **self.common, **self.second)
+        make = partial(getattr(g, self.op), **self.common)
+        return make(x, *rest, **self.first), make(y, *rest, **self.second)
 
 
 _POOL = {"kernel_shape": [2, 2]}
