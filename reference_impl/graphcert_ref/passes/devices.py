@@ -66,7 +66,7 @@ def _narrowest_places(nodes: list[Node], wanted: int) -> list[int]:
 
 @dataclass(frozen=True)
 class InsertCopies(Pass):
-    """Feeds, stored values and dynamic ones need no copy. A pipeline has its own links."""
+    """Feeds and stored values need no copy. A pipeline has its own links."""
 
     name = "copies"
 
@@ -78,7 +78,7 @@ class InsertCopies(Pass):
         for node in list(graph.nodes):
             for value in dict.fromkeys(node.inputs):
                 source = value.producer
-                if source is None or value.is_dynamic or source.overwrites:
+                if source is None or source.overwrites:
                     continue
                 if node.device is None:
                     node.device = source.device

@@ -84,6 +84,20 @@ def devices(
     g.check(CrossesDevicesByCopies("TRN-12"))
 
 
+@case("training/devices-unknown-size", rule="TRN-6", passes=OTHER_PASSES)
+def devices_unknown_size(g: CaseBuilder, passes: Mapping[str, Any]) -> None:
+    """A value whose size depends on the data crosses to another device like any other."""
+    x = g.input("x", F32, (6,))
+    kept = g.Compress(x, g.Greater(x, np.float32(0)), axis=0, name="keep")
+    for node in g.nodes:
+        g.hint(node.name, device=0)
+    g.output(g.Tanh(kept, name="squash"))
+    g.hint("squash", device=1)
+    g.pin(**passes)
+    repeat_runs(g, 2)
+    g.check(CrossesDevicesByCopies("TRN-12", needs=DEVICES))
+
+
 @case("training/weight-on-two-devices", rule="TRN-6", passes=OTHER_PASSES)
 def weight_on_two_devices(g: CaseBuilder, passes: Mapping[str, Any]) -> None:
     """The second device must see each update, and its gradient must come home."""
