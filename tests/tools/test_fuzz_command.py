@@ -15,7 +15,7 @@ from graphcert.models import all_nodes, default_opset
 from graphcert.oracle.cache import digest
 from graphcert_tools.cli import main
 from graphcert_tools.fuzz.generate import generate
-from graphcert_tools.fuzz.hunter import Hunter, Tally, first_fault
+from graphcert_tools.fuzz.hunter import Hunter, Tally, faults_within
 from graphcert_tools.fuzz.recipes import recipe_stream
 from graphcert_tools.fuzz.screen import judge_quickly
 
@@ -86,12 +86,10 @@ def test_the_quick_judgement_finds_the_same_faults_as_the_whole_oracle():
     assert [judge_quickly(engine, case).faults for case in cases] == faults
 
 
-def test_first_fault_stops_at_a_fault_or_at_the_time_limit():
+def test_faults_come_one_by_one_until_the_time_limit():
     engine = InProcessEngine(TwoFaults())
-    case, result = first_fault(engine, seconds=60)
-    assert result.id == case.id
-    assert result.faults
-    assert first_fault(engine, seconds=0) is None
+    assert judge_quickly(engine, next(faults_within(engine, seconds=60))).faults
+    assert not list(faults_within(engine, seconds=0))
 
 
 def fuzz(backend, out, graphs):

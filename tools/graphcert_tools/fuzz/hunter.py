@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
@@ -138,13 +138,10 @@ def _reason(message: str) -> str:
     )
 
 
-def first_fault(
-    engine: Engine, seconds: float, seed: int = 0, nodes: int = DEFAULT_NODES
-) -> tuple[Case, CaseResult] | None:
-    """Fuzz in this process until a graph fails or the time is up. Nothing is reduced or written."""
-    hunter, deadline = Hunter(engine), time.monotonic() + seconds
-    recipes = recipe_stream(engine.description, seed, nodes)
-    for recipe in takewhile(lambda _: time.monotonic() < deadline, recipes):
+def faults_within(engine: Engine, seconds: float, seed: int = 0) -> Iterator[Case]:
+    """The graphs that fail, until this process has used that much CPU time. Nothing is reduced."""
+    hunter, deadline = Hunter(engine), time.process_time() + seconds
+    recipes = recipe_stream(engine.description, seed, DEFAULT_NODES)
+    for recipe in takewhile(lambda _: time.process_time() < deadline, recipes):
         if fault := hunter.fault_in(recipe, Tally()):
-            return fault[0].case, fault[1]
-    return None
+            yield fault[0].case

@@ -1,0 +1,1 @@
+"""The mutants that were written without sight of the suite. Their names start with `blind/`."""
