@@ -1,7 +1,7 @@
 """The least peak memory of any order of a graph's nodes, found by exact search."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 from math import prod
 
@@ -49,6 +49,22 @@ class Problem:
             Task(n.name, frozenset(n.input) - {""}, frozenset(n.output) - {""}) for n in graph.node
         ]
         return cls(tasks, sizes, frozenset(anchors))
+
+    def grouped(self, ranks: Mapping[str, int]) -> "Problem":
+        """One task for each rank, in order. A value that is read only inside one costs nothing."""
+        groups: dict[int, list[Task]] = {}
+        read_at: dict[str, set[int]] = {}
+        for task in self.tasks:
+            groups.setdefault(ranks[task.name], []).append(task)
+            for name in task.reads:
+                read_at.setdefault(name, set()).add(ranks[task.name])
+        tasks = []
+        for rank, group in sorted(groups.items()):
+            reads = frozenset(name for task in group for name in task.reads)
+            writes = frozenset(name for task in group for name in task.writes)
+            inner = {name for name in writes - self.kept if read_at.get(name) == {rank}}
+            tasks.append(Task(group[0].name, reads - writes, writes - inner))
+        return replace(self, tasks=tasks)
 
     def size(self, names: Iterable[str]) -> int:
         return sum(self.sizes.get(name, 0) for name in names)

@@ -91,15 +91,17 @@ class CallersAreAlike(Check, frozen=True):
         op_types = {node.name: node.op_type for node in nodes if node.op_type in self.ops}
         compared = 0
         for graph, sites in _sites(evidence).items():
-            kinds = [{op_types[n] for n in _nodes(site) if n in op_types} for site in sites]
-            # A site may have lost some of its origins, so only those that show one op compare.
-            single = [op for kind in kinds if len(kind) == 1 for op in kind]
-            compared += max(len(single) - 1, 0)
-            if len(set(single)) > 1:
-                seen = f"they stand for {listed(sorted(set(single)))}"
-                raise Violation(
-                    f"the callers of {graph!r} do the same work", seen, "unlike callers"
-                )
+            # A site may have lost some of its origins, so only those that show as many compare.
+            first_of_size: dict[int, list[str]] = {}
+            for site in sites:
+                ops = sorted(op_types[node] for node in set(_nodes(site)) & op_types.keys())
+                if not ops or (other := first_of_size.setdefault(len(ops), ops)) is ops:
+                    continue
+                compared += 1
+                if ops != other:
+                    expected = f"the callers of {graph!r} do the same work"
+                    seen = f"one stands for {listed(other)}, and another for {listed(ops)}"
+                    raise Violation(expected, seen, "unlike callers")
         if not compared:
             raise NothingToCheck("no graph has two callers with origins")
         return Held(f"{compared} pairs of callers")

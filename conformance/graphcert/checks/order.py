@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from graphcert.analysis.facts import facts_of
-from graphcert.analysis.optimum import Problem, SearchTooLarge, Task, least_peak
+from graphcert.analysis.optimum import Problem, SearchTooLarge, least_peak
 from graphcert.analysis.steps import label
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
 from graphcert.checks.bounds import ORDER_AND_ORIGINS, forward_positions, listed, require_shown
@@ -56,8 +56,9 @@ class OpsInOrder(Check, frozen=True):
 class OrderIsLegal(Check, frozen=True):
     """No node runs before one that it reads from. Scores the order's peak against the least.
 
-    The peak is that of the model's own values in this order, with nothing in place or fused, so
-    it measures the scheduler alone. `least` is the optimum if a closed form gives it.
+    Both are peaks of the model's own values, with nothing in place and with the nodes fused as the
+    plan has them, so the score measures the scheduler alone. `least` is the optimum of the unfused
+    nodes, if a closed form gives it.
     """
 
     shows = ORDER_AND_ORIGINS
@@ -79,19 +80,24 @@ class OrderIsLegal(Check, frozen=True):
         for writer, reader in shown:
             if positions[reader][-1] < positions[writer][0]:
                 raise Violation(f"{writer} runs before {reader}", "it runs after", "wrong order")
+        as_run = problem.grouped(_ranks(problem, positions))
         try:
-            least = self.least or least_peak(problem)
+            if self.least and len(as_run.tasks) < len(problem.tasks):
+                raise SearchTooLarge("the least is known only with no nodes fused")
+            least = self.least or least_peak(as_run)
         except SearchTooLarge as limit:
+            if self.within is not None:
+                raise NothingToCheck(str(limit)) from None
             return Held(f"not scored: {limit}")
-        peak = problem.peak(_as_run(problem, positions))
+        peak = as_run.peak(as_run.tasks)
         if self.within is not None and peak > self.within * least:
             expected = f"a peak of at most {self.within:g} times the least, {least:,} bytes"
             raise Violation(expected, f"{peak:,} bytes", "order wastes memory")
         return Held(f"peak {peak:,} bytes; the least is {least:,}", peak / least)
 
 
-def _as_run(problem: Problem, positions: dict[str, list[int]]) -> list[Task]:
-    """A node that the plan does not show is taken to run just before its first reader."""
+def _ranks(problem: Problem, positions: dict[str, list[int]]) -> dict[str, int]:
+    """When each node runs. One that the plan does not show is taken to be in its first reader."""
     never = 1 + max(at for ats in positions.values() for at in ats)
     needed_at: dict[str, int] = {}
     rank: dict[str, int] = {}
@@ -100,7 +106,7 @@ def _as_run(problem: Problem, positions: dict[str, list[int]]) -> list[Task]:
         rank[task.name] = min([own, *(needed_at.get(name, never) for name in task.writes)])
         for name in task.reads:
             needed_at[name] = min(needed_at.get(name, never), rank[task.name])
-    return sorted(problem.tasks, key=lambda task: rank[task.name])
+    return rank
 
 
 class ReadersAreNear(Check, frozen=True):

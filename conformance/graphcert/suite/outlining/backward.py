@@ -93,13 +93,12 @@ def dropout(g: CaseBuilder, shown: str, inplace: bool) -> None:
         h, mask = g.Dropout(g.Sigmoid(dense(g, h)), 0.5, True, out=2)
         g.anchor(mask if shown == "mask" else h)
     g.train(smooth_loss(g, h))
-    g.pin(outline=True, inplace=inplace, outline_trim=False)
+    # The MatMuls share a graph with their gradients, so only light steps are left to add to it.
+    g.pin(outline=True, inplace=inplace, outline_threshold=0.0, outline_trim=False)
     g.compare_values = False
-    g.check(RightGivenMasks("OUT-1"))
+    g.check(RightGivenMasks("OUT-1"), Steps("OUT-10", op="Dropout", scope="main", exactly=0))
     if shown == "mask":
         g.check(DrawsDiffer("OUT-3", anchors=tuple(g.request.anchors or ())))
-    else:
-        g.check(Steps("OUT-10", op="Dropout", role="forward", scope="main", at_most=2))
 
 
 @case(
