@@ -30,7 +30,7 @@ class EagerProgram(TorchProgram):
         recorder.declare(self.moments() | sums, "state")
         recorder.persist(sums, False)
         values = super().step(given, probes, number, seed)
-        recorder.persist(self.moments())
+        recorder.adopt(self.moments())
         recorder.hand_back({name: values[name] for name in self.forward.anchors})
         return values
 

@@ -60,6 +60,7 @@ class TorchProgram(SteppedProgram):
         torch.default_generator.manual_seed(seed)
         with self.phase("forward"):
             values = self.evaluate(given, probes)
+            values |= self._copies_of_weight_views(values)
         leaves = {name: self.stored[name] for name in forward.trainable} | probes
         found = dict.fromkeys(leaves)
         with self.phase("gradient"):
@@ -75,6 +76,15 @@ class TorchProgram(SteppedProgram):
                 self.stored[old].copy_(values[new])
             self._update(found, number)
         return values
+
+    def _copies_of_weight_views(self, values: Tensors) -> Tensors:
+        """Anchors are read after the update, which would show through a view of a weight."""
+        updated = {weight.untyped_storage().data_ptr() for weight in self.stored.values()}
+        return {
+            name: values[name].clone()
+            for name in self.forward.returned
+            if name not in self.stored and values[name].untyped_storage().data_ptr() in updated
+        }
 
     def _update(self, gradients: Tensors, number: int) -> None:
         for name in self.forward.updated:

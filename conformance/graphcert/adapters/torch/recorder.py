@@ -93,6 +93,14 @@ class Recorder(Torch):
         for buffer in map(self._buffer, tensors.values()):
             self._buffers[buffer] = replace(self._buffers[buffer], persistent=persistent)
 
+    def adopt(self, moments: Tensors) -> None:
+        """A first step makes the optimizer's counters outside the dispatcher. They are state."""
+        self.persist(moments)
+        buffers = set(map(self._buffer, moments.values()))
+        for name, value in self._values.items():
+            if value.kind == "constant" and value.place and value.place.buffer in buffers:
+                self._values[name] = replace(value, kind="state")
+
     def hand_back(self, anchors: Tensors) -> None:
         self._anchors = {name: self._read(x) for name, x in anchors.items()}
 

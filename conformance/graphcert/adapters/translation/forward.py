@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, numpy_helper
+from onnx import ModelProto, numpy_helper, shape_inference
 
 from graphcert.adapters.declining import require_tensors
 from graphcert.adapters.translation.framework import Framework, Tensors
@@ -17,7 +17,7 @@ from graphcert.interface.errors import unknown_name
 from graphcert.interface.request import GRADIENT_PREFIX
 from graphcert.models import running_statistics
 
-_NORMS = ("BatchNormalization", "GroupNormalization", "InstanceNormalization")
+_NORMS = tuple(f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer"))
 
 
 class Forward:
@@ -32,18 +32,23 @@ class Forward:
         self.anchors = list(outputs if request.anchors is None else request.anchors)
         self.statistics = running_statistics(model) if request.optimizer else {}
         self.trainable = self._chosen_weights(request) if request.optimizer else []
-        gradients = [name for name in self.anchors if name.startswith(GRADIENT_PREFIX)]
+        known = {*self.constants, *(value.name for value in graph.input)}
+        known.update(name for node in self.nodes for name in node.outputs)
+        gradients = [n for n in self.anchors if n.startswith(GRADIENT_PREFIX) and n not in known]
         self.differentiated = [name.removeprefix(GRADIENT_PREFIX) for name in gradients]
         self.probed = [name for name in self.differentiated if name not in self.trainable]
         """Their gradients are those of zeros that are added to them."""
         self.returned = [name for name in self.anchors if name not in gradients]
 
-        known = {*self.constants, *(value.name for value in graph.input)}
-        known.update(name for node in self.nodes for name in node.outputs)
         for name in {*self.returned, *self.differentiated, *filter(None, [self.loss])} - known:
             raise unknown_name("value", name, known)
         if self.differentiated and not self.loss:
             raise BadInput("a gradient anchor needs a loss")
+        node_names = {node.name for node in self.nodes}
+        for name in request.hints.keys() - node_names:
+            raise unknown_name("node", name, node_names)
+        if self.loss and _has_several_elements(model, self.loss):
+            raise BadInput(f"the loss {self.loss!r} is not a scalar")
         self._last_reader = {name: at for at, node in enumerate(self.nodes) for name in node.inputs}
         self._to_loss = self._ancestors_of_loss()
         self.updated = [name for name in self.trainable if name in self._to_loss]
@@ -118,9 +123,13 @@ class Forward:
 
         if request.trainable is None:
             raise Unsupported("the adapter does not choose which weights to train")
-        for glob in (*request.trainable, *request.freeze):
+        own_values = request.optimizer.per_weight if request.optimizer else ()
+        for glob in (*request.trainable, *request.freeze, *own_values):
             if not any(among(name, [glob]) for name in self.constants):
                 raise unknown_name("weight", glob, self.constants)
+        for name in self.constants.keys() & request.trainable:
+            if not is_float(self.constants[name].dtype):
+                raise BadInput(f"the weight {name!r} is not of a float type")
         return [
             name
             for name, array in self.constants.items()
@@ -157,6 +166,13 @@ class Forward:
                 )
                 regions[start] = end
         return regions
+
+
+def _has_several_elements(model: ModelProto, name: str) -> bool:
+    graph = shape_inference.infer_shapes(model).graph
+    values = (*graph.input, *graph.value_info, *graph.output)
+    shapes = (value.type.tensor_type.shape for value in values if value.name == name)
+    return any(size.dim_value > 1 for shape in shapes for size in shape.dim)
 
 
 def _tensor(f: Framework, name: str, value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcert.interface import Array
+from graphcert.interface import Array, Unsupported
 
 Tensor = Any
 Tensors = dict[str, Tensor]
@@ -27,6 +27,12 @@ DTYPES = frozenset(
         "bool",
     }
 )
+
+
+def require_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.name not in DTYPES:
+        raise Unsupported(f"the translation has no type {dtype.name}")
+    return dtype
 
 
 @dataclass(frozen=True)

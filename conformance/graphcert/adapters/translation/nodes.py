@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from graphcert.adapters.translation import layers, layout  # noqa: F401 (they fill the table)
-from graphcert.adapters.translation.framework import Framework, Tensors
+from graphcert.adapters.translation.framework import Framework, Tensors, require_dtype
 from graphcert.adapters.translation.ops import TRANSLATIONS, Call
 from graphcert.interface import Unsupported
 from graphcert.models import default_opset
@@ -58,6 +58,7 @@ def _decoded(attribute: onnx.AttributeProto) -> Any:
 def _bound(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
     """A node of a function's body, with the attributes that it takes from the call."""
     bound = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
+    bound.overload = node.overload
     for attribute in node.attribute:
         if source := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
             bound.attribute.append(source)
@@ -73,7 +74,8 @@ class Node:
         self.inputs, self.outputs = list(node.input), list(node.output)
         self._opset = default_opset(model) or 0
         self._attributes = {attribute.name: _decoded(attribute) for attribute in node.attribute}
-        called = (f for f in model.functions if (f.domain, f.name) == (node.domain, node.op_type))
+        callee = node.domain, node.op_type, node.overload
+        called = (f for f in model.functions if (f.domain, f.name, f.overload) == callee)
         self._function = next(called, None)
         if self._function:
             given = {a.name: a for a in (*self._function.attribute_proto, *node.attribute)}
@@ -99,13 +101,16 @@ class Node:
             self.op_type in _SHAPE_OPS and all(map(_is_shape, given))
         ):
             results = self._on_host(operands)
+            require_dtype(results[0].dtype)
         else:
             results = self._translated(f, operands)
         return {name: result for name, result in zip(self.outputs, results, strict=False) if name}
 
     def _on_host(self, operands: Sequence[Any]) -> list[Any]:
-        evaluator = ReferenceEvaluator(self.proto, opsets={"": self._opset})
-        results = evaluator.run(None, dict(zip(self.inputs, operands, strict=True)))
+        # Given a bare node, the evaluator takes the newest opset.
+        graph = helper.make_graph([self.proto], "", [], [])
+        evaluator = ReferenceEvaluator(graph, opsets={"": self._opset})
+        results = evaluator.run(self.outputs, dict(zip(self.inputs, operands, strict=True)))
         return [np.array(result) for result in results]
 
     def _translated(self, f: Framework, operands: Sequence[Any]) -> list[Any]:

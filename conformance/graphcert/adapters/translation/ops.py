@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import helper
 
-from graphcert.adapters.translation.framework import DTYPES, Framework, Tensor
+from graphcert.adapters.translation.framework import Framework, Tensor, require_dtype
 from graphcert.cases.data import is_float
 from graphcert.interface import Unsupported
 
@@ -105,9 +105,7 @@ op("CastLike")(lambda c, x, like, saturate=1: c.f.cast(x, c.f.dtype(like)))
 
 @op("Cast")
 def _cast(c: Call, x: Tensor, *, to: int, saturate: int = 1) -> Tensor:
-    if (dtype := helper.tensor_dtype_to_np_dtype(to)).name not in DTYPES:
-        raise Unsupported(f"the translation has no type {dtype.name}")
-    return c.f.cast(x, dtype)
+    return c.f.cast(x, require_dtype(helper.tensor_dtype_to_np_dtype(to)))
 
 
 @op("Pow")
