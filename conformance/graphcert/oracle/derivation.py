@@ -46,6 +46,16 @@ def derive(case: Case, precision: str | None = None, masks: Masks = ()) -> Oracl
     return OracleResult(answers, "onnxruntime and float64", dispute or doubt)
 
 
+def strict_answers(case: Case) -> list[Answer]:
+    """Cheap and unconfirmed, with the tolerance that the first perturbation alone earns.
+
+    They can pass a result, but only `derive` can fail one.
+    """
+    with np.errstate(all="ignore"):
+        simulation = Simulation(case)
+        return _answers(case, simulation.play(Sample()), [simulation.play(Sample(side=1))])
+
+
 def _expectations(
     exact: Mapping[str, Any], perturbed: Sequence[Mapping[str, Any]], updates: Mapping[str, int]
 ) -> dict[str, Expected]:

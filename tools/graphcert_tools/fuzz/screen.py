@@ -1,8 +1,9 @@
 """A quick first judgement, since deriving tolerances costs more than all else in fuzzing.
 
 Results that match unoptimised onnxruntime to the last few bits pass at once. That is far inside the
-oracle's tolerance, and where onnxruntime is itself wrong the oracle would fail nobody. Only the
-other results, and all training, go to the whole oracle.
+oracle's tolerance, and where onnxruntime is itself wrong the oracle would fail nobody. The other
+results, and all training, are held to the first of the oracle's six perturbations. Only what is
+still in doubt goes to the whole oracle.
 """
 
 from dataclasses import replace
@@ -14,6 +15,7 @@ from graphcert.fixtures.writing import is_inference
 from graphcert.judge.observation import Engine, Job, Observation
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import CaseResult
+from graphcert.oracle.derivation import strict_answers
 from graphcert.oracle.witness import forward_values
 
 _LAST_BITS = 2
@@ -34,25 +36,22 @@ class _Remembering:
 
 def judge_quickly(engine: Engine, case: Case) -> CaseResult:
     judge = Judge(_Remembering(engine), cache=False)
-    if screened := _with_onnxruntimes_answers(case):
-        result = judge.judge(screened)
+    screens = [_onnxruntimes_answers] if is_inference(case) else []
+    for screen in (*screens, strict_answers):
+        try:
+            answers = screen(case)
+        except Exception:  # the whole oracle meets the same error, and says what it means
+            continue
+        runs = [replace(run, answer=one) for run, one in zip(case.runs, answers, strict=True)]
+        result = judge.judge(replace(case, runs=runs))
         if all(fault.check == "Runs" for fault in result.faults):
             return result
     return judge.judge(case)
 
 
-def _with_onnxruntimes_answers(case: Case) -> Case | None:
-    if not is_inference(case):
-        return None
-    try:
-        results = list(forward_values(case.model, case.anchors, [run.feeds for run in case.runs]))
-    except Exception:  # the oracle meets the same error, and says what it means
-        return None
-    runs = [
-        replace(run, answer=Answer({name: _expected(value) for name, value in seen.items()}, {}))
-        for run, seen in zip(case.runs, results, strict=True)
-    ]
-    return replace(case, runs=runs)
+def _onnxruntimes_answers(case: Case) -> list[Answer]:
+    results = forward_values(case.model, case.anchors, [run.feeds for run in case.runs])
+    return [Answer({name: _expected(x) for name, x in seen.items()}, {}) for seen in results]
 
 
 def _expected(value: object) -> Expected:
