@@ -33,6 +33,7 @@ _LACKS = (
     "is not a registered function",
     "No Op registered for",
     "Failed to construct locale",
+    "is not defined for empty set",
 )
 _BEYOND_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 

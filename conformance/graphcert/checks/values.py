@@ -26,11 +26,37 @@ class ValueCheck(Check, frozen=True):
     basis: ClassVar[Basis] = "measured"
 
 
+class Latitude(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far the specification lets a result stray from an answer that a test states."""
+
+    why: str
+    room: float = 0.0
+    """Added to the tolerance of every element."""
+    open_elements: Sequence[int] = ()
+    """Those that may hold anything, by their flat index."""
+
+    def widened(self, expected: Expected) -> Expected:
+        tolerance = np.full(np.shape(expected.value), self.room) + expected.tolerance
+        return Expected(expected.value, np.where(self._is_open(tolerance), np.inf, tolerance))
+
+    def _is_open(self, like: Array) -> Array:
+        return np.isin(np.arange(like.size), self.open_elements).reshape(like.shape)
+
+
 class RightValues(ValueCheck, frozen=True):
     """Anchors and trained weights are the oracle's, and all other weights are as they were."""
 
+    latitude: Latitude | None = None
+    """A result that is right only within this is disputed: no pass, and no failure."""
+
     def judge(self, evidence: Evidence) -> Held:
-        return _compare_with_oracle(evidence, ())
+        try:
+            return _compare_with_oracle(evidence, ())
+        except Violation:
+            if self.latitude is None:
+                raise
+        _compare_with_oracle(evidence, (), self.latitude)
+        raise NothingToCheck(f"disputed: {self.latitude.why}")
 
 
 class RightGivenMasks(ValueCheck, frozen=True):
@@ -135,10 +161,13 @@ def _ask_oracle(evidence: Evidence, masks: Sequence[Mapping[str, Array]]) -> ora
     return result
 
 
-def _compare_with_oracle(evidence: Evidence, masks: Sequence[Mapping[str, Array]]) -> Held:
+def _compare_with_oracle(
+    evidence: Evidence, masks: Sequence[Mapping[str, Array]], latitude: Latitude | None = None
+) -> Held:
     result = _ask_oracle(evidence, masks)
     for number, (answer, run) in enumerate(zip(result.answers, evidence.seen.runs, strict=True), 1):
-        for name, expected in answer.anchors.items():
+        for name, stated in answer.anchors.items():
+            expected = latitude.widened(stated) if latitude else stated
             _require(f"run {number}, {name!r}", expected, _anchor(run, name), evidence.slack)
         if evidence.case.request.optimizer is not None:
             _compare_weights(evidence, answer, run.weights or {}, f"after run {number}")

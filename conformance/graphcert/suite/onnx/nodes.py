@@ -13,6 +13,7 @@ from graphcert.checks.base import Check
 from graphcert.checks.properties import ZeroOrKept
 from graphcert.checks.values import RightValues
 from graphcert.interface import Request
+from graphcert.suite.onnx.latitude import latitude_of
 from graphcert.suite.onnx.store import NodeTest, decode_value, node_test, node_test_names
 
 BFLOAT16_RTOL = 2**-6  # two units in the last place, as in ONNX's runner
@@ -53,7 +54,8 @@ def _build(case_id: str, name: str) -> Case:
         for output, value in zip(outputs, map(decode_value, test.outputs), strict=True)
     }
     run = Run(feeds, answer=Answer(expected, {}))
-    return Case(case_id, model, Request(), [run], [RightValues("ONNX-1")], summary)
+    latitude = latitude_of(name, next(iter(feeds.values()), None), expected[outputs[0]].value)
+    return Case(case_id, model, Request(), [run], [RightValues("ONNX-1", latitude)], summary)
 
 
 for _name in node_test_names():
