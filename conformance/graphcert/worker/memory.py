@@ -58,8 +58,33 @@ def _prompt_release() -> Iterator[None]:
     libc.mallopt(_M_MMAP_THRESHOLD, 128 << 10)
     libc.mallopt(_M_TRIM_THRESHOLD, 128 << 10)
     libc.malloc_trim(0)
+    plugs = _plug_holes(libc)
     try:
         yield
-    finally:  # the values that glibc's own tuning reaches
+    finally:
+        for plug in plugs:
+            libc.free(plug)
+        # The values that glibc's own tuning reaches.
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+class _HeapCounts(ctypes.Structure):
+    """glibc's `struct mallinfo`."""
+
+    _fields_ = (("others", ctypes.c_int * 8), ("free_bytes", ctypes.c_int), ("top", ctypes.c_int))
+
+
+def _plug_holes(libc: ctypes.CDLL) -> list[ctypes.c_void_p]:
+    """Takes the large holes that earlier runs left in the heap, without touching their pages.
+
+    glibc would put new blocks there, where they stay resident once freed. An aligned block does not
+    fit the hole of its predecessor, so every tensor that torch ever made would count.
+    """
+    libc.malloc.restype, libc.mallinfo.restype = ctypes.c_void_p, _HeapCounts
+    plugs = []
+    for size in (16 << 20, 1 << 20, 128 << 10):
+        free_bytes = None
+        while free_bytes != (free_bytes := libc.mallinfo().free_bytes):
+            plugs.append(ctypes.c_void_p(libc.malloc(size)))
+    return plugs
