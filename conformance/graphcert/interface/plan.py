@@ -107,6 +107,16 @@ class Plan(msgspec.Struct, frozen=True):
     version: int = PLAN_VERSION
 
 
+def json_schema() -> str:
+    """The text of docs/plan-1.schema.json."""
+    schema = msgspec.json.schema(Plan)
+    root = schema["$defs"].pop(schema.pop("$ref").rpartition("/")[2])
+    root["properties"]["version"] = {"const": PLAN_VERSION, "default": PLAN_VERSION}
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    whole = head | root | {"title": f"graphcert plan, version {PLAN_VERSION}"} | schema
+    return msgspec.json.format(msgspec.json.encode(whole)).decode()
+
+
 class Executed(_Fact, frozen=True):
     """A step that really ran. Calls and loops appear as the steps inside them."""
 
