@@ -74,6 +74,18 @@ def with_outputs(model: ModelProto, names: Sequence[str]) -> ModelProto:
     return result
 
 
+def with_statistics_exposed(model: ModelProto) -> ModelProto:
+    """Unless the running statistics are outputs, onnxruntime writes them over the operands."""
+    if not any(map(trains_batch_norm, model.graph.node)):
+        return model
+    model = deepcopy(model)
+    names = [output.name for output in model.graph.output]
+    for at, node in enumerate(filter(trains_batch_norm, model.graph.node)):
+        node.output[1:] = [name or f"unused/{at}/{i}" for i, name in enumerate(node.output[1:])]
+        names += node.output[1:]
+    return with_outputs(model, list(dict.fromkeys(names)))
+
+
 def with_functions_inlined(model: ModelProto) -> ModelProto:
     """ONNX's inliner ignores the defaults of a function's attributes, so calls get them first."""
     model = deepcopy(model)

@@ -6,8 +6,11 @@ from adapter_cases import assert_passes, backend, parse, relu_chain, steps_by_no
 from graphcert.adapters.declining import declining
 from graphcert.adapters.optimizers import OptimizerBackend
 from graphcert.adapters.ort_session import Session
+from graphcert.cases import registry
 from graphcert.cases.builder import CaseBuilder
 from graphcert.interface import BadInput, Request, Unsupported
+from graphcert.judge.runner import Judge
+from graphcert.worker.driver import InProcessEngine
 
 ENGINES = [
     "onnxruntime",
@@ -121,6 +124,32 @@ def test_an_optimiser_that_breaks_the_model_is_at_fault():
     with pytest.raises(RuntimeError, match="the optimised model does not load"):
         OptimizerBackend(swap).compile(model, Request())
     assert model.graph.node[0].op_type == "Neg"
+
+
+@pytest.mark.parametrize(
+    ("case_id", "outcome"),
+    [
+        ("numerics/signed/sum-int64", "unsupported"),
+        ("inplace/running-statistics/shared_with_scale_and_bias-hidden", "pass"),
+    ],
+)
+def test_an_optimiser_is_not_blamed_for_the_faults_of_the_runner(case_id, outcome):
+    judge = Judge(InProcessEngine(OptimizerBackend(lambda same: same)))
+    (entry,) = registry.entries([case_id])
+    assert judge.judge(entry.build()).outcome == outcome
+
+
+def test_an_optimiser_that_changes_the_values_fails():
+    def drop_relus(model):
+        for node in model.graph.node:
+            node.op_type = node.op_type.replace("Relu", "Neg")
+
+    assert (
+        Judge(InProcessEngine(OptimizerBackend(drop_relus)))
+        .judge(relu_chain().case("test/relu/plain"))
+        .outcome
+        == "fail"
+    )
 
 
 def test_an_optimiser_is_not_blamed_for_what_the_runner_lacks():

@@ -7,7 +7,7 @@ import pytest
 
 from graphcert import BadInput, Capability, Description, Hint, Request, Unsupported
 from graphcert.cases.builder import CaseBuilder
-from graphcert.checks.values import Equals, Refused
+from graphcert.checks.values import Equals, Latitude, Refused, RightValues
 from graphcert.judge.explain import explain
 from graphcert.judge.fitting import drop_undeclared, fit
 from graphcert.judge.observation import BackendError, Crash, Observation, RunResult, Timeout
@@ -110,3 +110,18 @@ def test_only_declared_switches_and_hints_are_kept():
 def test_errors_that_differ_in_names_and_sizes_have_one_symptom():
     assert symptom_of("node Mul_3 ('a'): shape {3,4}") == symptom_of("node Add_12 ('b'): shape {5}")
     assert symptom_of("bad shape") != symptom_of("bad type")
+
+
+@pytest.mark.parametrize(
+    ("result", "latitude", "outcome"),
+    [
+        (RIGHT, Latitude("why", room=1), "pass"),
+        (WRONG, Latitude("why", room=1), "unsupported"),
+        (WRONG, Latitude("why", room=0.5), "fail"),
+        (WRONG, Latitude("why", open_elements=[0]), "unsupported"),
+        (WRONG, Latitude("why", open_elements=[1]), "fail"),
+    ],
+)
+def test_a_result_that_needs_latitude_is_neither_a_pass_nor_a_failure(result, latitude, outcome):
+    case = replace(relu(), checks=[RightValues("VAL-1", latitude)])
+    assert judged(Observation([result], repeat=result), case).outcome == outcome

@@ -9,38 +9,46 @@ from onnx import ModelProto
 from graphcert.adapters.declining import required_inputs
 from graphcert.adapters.ort_session import Session
 from graphcert.interface import Backend, Program, Request, Unsupported
+from graphcert.interface.backend import EVERY_PASS
+from graphcert.models import with_statistics_exposed
 
 
 class OptimizedProgram(Program):
     def __init__(self, original: ModelProto, optimized: ModelProto) -> None:
         self._original = original
+        self._outputs = [value.name for value in optimized.graph.output]
         # An optimiser may drop an input that nothing reads.
         self._inputs = {value.name for value in optimized.graph.input}
         try:
-            self._session = Session(optimized)
+            self._session = Session(with_statistics_exposed(optimized))
         except Exception as error:
             Session(original)  # unsupported, if the runner is what falls short
             raise RuntimeError(f"the optimised model does not load: {error}") from error
 
     def run(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
-            return self._session.run({n: feed for n, feed in feeds.items() if n in self._inputs})
+            results = self._session.run({n: x for n, x in feeds.items() if n in self._inputs})
         except Exception as error:
             try:
                 Session(self._original).run(feeds)
             except Exception:
                 raise Unsupported("onnxruntime cannot run the model as it was given") from error
             raise RuntimeError(f"the optimised model does not run: {error}") from error
+        return {name: results[name] for name in self._outputs}
 
 
 class OptimizerBackend(Backend):
     """`function` gets a copy of the model. It returns the new one, or None if it edits in place."""
+
+    borrowed_runner = True
 
     def __init__(self, function: Callable[[ModelProto], ModelProto | None]) -> None:
         self._function = function
         self.name = self.name or getattr(function, "__name__", "optimizer")
 
     def compile(self, model: ModelProto, request: Request) -> Program:
+        if EVERY_PASS in (request.disabled_passes or ()):
+            return OptimizedProgram(model, model)
         given = deepcopy(model)
         optimized = self._function(given)
         if not isinstance(optimized, ModelProto | None):

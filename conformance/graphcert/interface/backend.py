@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 Array = np.ndarray[Any, np.dtype[Any]]
+EVERY_PASS = "*"
 
 
 class Capability(StrEnum):
@@ -75,6 +76,7 @@ class Description(msgspec.Struct, frozen=True):
     precision: str | None = None
     inline_functions: bool = False
     passes: tuple[str, ...] = ()
+    borrowed_runner: bool = False
 
 
 class Program(ABC):
@@ -125,6 +127,8 @@ class Backend(ABC):
     """Ask the kit to inline model-local functions first."""
     passes: Sequence[str] = ()
     """Its own passes that `Request.disabled_passes` can turn off."""
+    borrowed_runner: bool = False
+    """It only rewrites models, and skips that if `disabled_passes` holds `EVERY_PASS`."""
 
     @abstractmethod
     def compile(self, model: "ModelProto", request: Request) -> Program:
@@ -142,4 +146,5 @@ class Backend(ABC):
             precision=self.precision,
             inline_functions=self.inline_functions,
             passes=tuple(self.passes),
+            borrowed_runner=self.borrowed_runner,
         )

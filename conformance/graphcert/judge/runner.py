@@ -9,6 +9,7 @@ from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violati
 from graphcert.checks.plan import PlanVerifies, TraceAgrees
 from graphcert.checks.values import FeedsUnchanged, Refused, RepeatAgrees, ResultsSurvive
 from graphcert.interface import BadInput, Capability, GraphcertError, Request, Unsupported
+from graphcert.interface.backend import EVERY_PASS
 from graphcert.judge.fitting import fit, lacks
 from graphcert.judge.observation import BackendError, Crash, Engine, Job, Observation, Timeout
 from graphcert.judge.verdict import CaseResult, Outcome, Part, Verdict, symptom_of
@@ -24,6 +25,7 @@ FREE_CHECKS = (
     TraceAgrees("PLAN-2"),
 )
 RUNS_RULE = "VAL-5"
+_RUNNER_AT_FAULT = "the runner fails in the same way on the model as it was given"
 _REMEMBERED_JOBS = 64
 _REMEMBERED_MODEL_BYTES = 1 << 18
 
@@ -53,8 +55,22 @@ class Judge:
             else:
                 askable.append(check)
         if askable:
-            verdicts = self._ask(case, askable, slack) + verdicts
+            verdicts = self._own_verdicts(case, askable, slack) + verdicts
         return CaseResult(case.id, verdicts)
+
+    def _own_verdicts(self, case: Case, checks: Sequence[Check], slack: float) -> list[Verdict]:
+        """An optimiser does not answer for what its runner gets wrong without it."""
+        verdicts = self._ask(case, checks, slack)
+        if not (self.engine.description.borrowed_runner and _faults(verdicts)):
+            return verdicts
+        as_given = replace(case, request=case.request.replace(disabled_passes=(EVERY_PASS,)))
+        excused = _faults(self._ask(as_given, checks, slack))
+        return [
+            Verdict(v.check, v.rule, v.part, Outcome.UNSUPPORTED, _RUNNER_AT_FAULT)
+            if _faults([v]) & excused
+            else v
+            for v in verdicts
+        ]
 
     def _ask(self, case: Case, checks: Sequence[Check], slack: float) -> list[Verdict]:
         backend = self.engine.description
@@ -102,6 +118,10 @@ class Judge:
 
 
 _BUDGET_OR_POLICY = {Capability.MEMORY_BUDGET, Capability.REFERENCE_POLICY}
+
+
+def _faults(verdicts: Sequence[Verdict]) -> set[tuple[str, Outcome, str]]:
+    return {(v.check, v.outcome, v.symptom) for v in verdicts if v.outcome.is_fault}
 
 
 def _free_verdicts(evidence: Evidence, own: Sequence[Check]) -> list[Verdict]:
