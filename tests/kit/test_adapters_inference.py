@@ -156,3 +156,10 @@ def test_an_optimiser_is_not_blamed_for_what_the_runner_lacks():
     model = parse("g(double[2] x) => (double[2] y) { y = Tan(x) }")
     with pytest.raises(Unsupported):
         OptimizerBackend(lambda same: same).compile(model, Request())
+
+
+def test_an_optimiser_may_write_a_standard_op_that_the_runner_lacks():
+    model = parse("g(int32[2,2] x) => (int32[2,2] y) { y = MatMul(x, x) }")
+    as_gemm = parse("g(int32[2,2] x) => (int32[2,2] y) { y = Gemm(x, x) }")
+    with pytest.raises(Unsupported, match="Gemm"):
+        OptimizerBackend(lambda _: as_gemm).compile(model, Request())

@@ -4,13 +4,22 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from onnx import ModelProto
+from onnx import ModelProto, checker, shape_inference
 
 from graphcert.adapters.declining import required_inputs
 from graphcert.adapters.ort_session import Session
 from graphcert.interface import Backend, Program, Request, Unsupported
 from graphcert.interface.backend import EVERY_PASS
 from graphcert.models import with_statistics_exposed
+
+
+def _is_standard(optimized: ModelProto, original: ModelProto) -> bool:
+    """Whether it is valid ONNX, in no domain that the optimiser added."""
+    try:
+        checker.check_model(optimized, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError):
+        return False
+    return {o.domain for o in optimized.opset_import} <= {o.domain for o in original.opset_import}
 
 
 class OptimizedProgram(Program):
@@ -23,6 +32,8 @@ class OptimizedProgram(Program):
             self._session = Session(with_statistics_exposed(optimized))
         except Exception as error:
             Session(original)  # unsupported, if the runner is what falls short
+            if isinstance(error, Unsupported) and _is_standard(optimized, original):
+                raise
             raise RuntimeError(f"the optimised model does not load: {error}") from error
 
     def run(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
