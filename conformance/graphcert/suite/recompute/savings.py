@@ -116,6 +116,15 @@ def budget_fraction(g: CaseBuilder, network: Layer, percent: int) -> None:
     g.check(BudgetKeptOrRefused("REC-15", fraction=percent / 100, needs=BUDGET))
 
 
+@case("recompute/budget-fused", rule="REC-1", tensors=[4, 5])
+def budget_fused(g: CaseBuilder, tensors: int) -> None:
+    """A fused chain that is run a few rows at a time has its own inner values each time."""
+    h = g.Mul(g.input("x", F32, TALL), g.weight("w", F32, (3,)))
+    g.train(g.ReduceMean(g.Sin(g.Mul(g.Tanh(h), h)), keepdims=0), SGD(lr=0.1))
+    g.pin(recompute="none", fuse=True, memory_budget=tensors * TENSOR)
+    g.check(PeakAtMost("REC-15", limit=tensors * TENSOR, needs=BUDGET))
+
+
 @case("recompute/budget-impossible", training=[False, True])
 def budget_impossible(g: CaseBuilder, training: bool) -> None:
     """The anchor alone is larger than the budget."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from graphcert_ref.ir import Graph, Node, Value
 from graphcert_ref.ops.emitter import Emitter, Tensor
+from graphcert_ref.ops.fused import Fused
 from graphcert_ref.ops.views import narrow
 from graphcert_ref.passes.base import Decisions
 from graphcert_ref.passes.rewriting import take_over
@@ -33,7 +34,7 @@ def unroll(
                 if (value, axis) not in own:
                     own[value, axis] = _slice(Tensor(g, value), axis, tile, tiles)
             twin = graph.add(cut.op_for(node, tiles), [own[x] for x in operands], like=node)
-            twin.body, twin.notes = node.body, node.notes
+            twin.body, twin.notes = _body_for(graph, twin, node.body), node.notes
             log.record(twin, f"tile {tile + 1} of {tiles}")
             for whole, axis, part in zip(node.outputs, cut.results, twin.outputs, strict=True):
                 own[whole, axis] = part
@@ -56,6 +57,22 @@ def unroll(
         parts = pieces[whole]
         take_over(whole, (parts[0] if axis is None else parts[0].g.Concat(*parts, axis=axis)).value)
     return [*graph.nodes[first_new:], *(node for node in stretch if node not in inside)]
+
+
+def _body_for(graph: Graph, twin: Node, whole: Sequence[Node]) -> list[Node]:
+    """The parts of a fused tile, on the tile's own values, for the plan and the cost."""
+    if not isinstance(twin.op, Fused):
+        return []
+    values, body = list(twin.inputs), []
+    results = dict(zip(twin.op.results, twin.outputs, strict=True))
+    for original, member in zip(whole, twin.op.members, strict=True):
+        part = Node(original.op, original)
+        part.inputs = [values[at] for at in member.operands]
+        for old, type in zip(original.outputs, member.op.result_types(part.inputs), strict=True):
+            values.append(results.get(len(values)) or graph.value(old.name, type, old.kind))
+            part.outputs.append(values[-1])
+        body.append(part)
+    return body
 
 
 def _slice(x: Tensor, axis: int | None, tile: int, tiles: int) -> Value:
