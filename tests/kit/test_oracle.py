@@ -7,6 +7,7 @@ import pytest
 
 from graphcert import SGD, Adam, AdamW, Unsupported, gradient_of, oracle
 from graphcert.cases.builder import CaseBuilder
+from graphcert.cases.case import Expected
 from graphcert.cases.data import uniform
 from graphcert.oracle import real
 from graphcert.oracle.difference import difference
@@ -153,3 +154,16 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(tmp_path, monkeypatch):
     assert value() == [-1, -2]
     monkeypatch.setenv("GRAPHCERT_CACHE", str(entry))
     assert value() == [-1, -2]
+
+
+def test_a_default_may_be_read_as_float32_or_as_printed():
+    g = CaseBuilder()
+    g.output(g.LeakyRelu(g.input("x", "float64", [1], -1.0), out="y"))
+    expected = answers_of(g)[0].anchors["y"]
+    assert accepts(expected, [-0.01]) and accepts(expected, [-np.float32(0.01)])
+    assert not accepts(expected, [-0.0100001])
+
+
+def test_a_difference_gives_the_true_distance_or_none():
+    assert "off by 1;" in difference(Expected(np.int64(2**60)), np.int64(2**60 + 1)).seen
+    assert "off by" not in difference(Expected(np.float32(1)), np.float32("nan")).seen

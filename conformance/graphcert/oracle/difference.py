@@ -83,8 +83,9 @@ def _of_elements(want: Array, seen: Array, tolerance: Array) -> Difference | Non
     where = f" at {[int(i) for i in worst]}" if want.ndim else ""
     room = f" ± {tolerance[worst]:.2g}" if tolerance[worst] else ""
     share = f"{wrong.sum()} of {want.size} elements are wrong"
+    # Large integers that differ can be equal as floats.
+    off = abs(int(want[worst]) - int(seen[worst])) if want.dtype.kind in "iu" else gap[worst]
+    distance = f", off by {off:.3g}" if off > 0 else ""
     return Difference(
-        "wrong values",
-        f"{want[worst]!s}{room}{where}",
-        f"{seen[worst]!s}, off by {gap[worst]:.3g}; {share}",
+        "wrong values", f"{want[worst]!s}{room}{where}", f"{seen[worst]!s}{distance}; {share}"
     )

@@ -22,6 +22,14 @@ Formula = Callable[..., Any]
 _EPSILON, _MOMENTUM, _LEAK, _HARD_SLOPE, _LRN_ALPHA = np.array(
     [1e-5, 0.9, 0.01, 0.2, 1e-4], np.float32
 ).tolist()
+# An engine may read a default as the decimal that ONNX prints, which shows on float64 tensors.
+DECIMAL_DEFAULTS: dict[str, dict[str, float]] = {
+    **{f"{kind}Normalization": {"epsilon": 1e-5} for kind in ("Instance", "Group", "Layer", "RMS")},
+    "BatchNormalization": {"epsilon": 1e-5, "momentum": 0.9},
+    "LeakyRelu": {"alpha": 0.01},
+    "HardSigmoid": {"alpha": 0.2},
+    "LRN": {"alpha": 1e-4},
+}
 
 
 def _erf(x: Array) -> Array:

@@ -14,7 +14,7 @@ from graphcert.cases.data import is_float
 from graphcert.interface import Array, Unsupported
 from graphcert.models import RANDOM_OPS
 from graphcert.oracle.borrowed import Borrowed, enter, native
-from graphcert.oracle.formulas import formula
+from graphcert.oracle.formulas import DECIMAL_DEFAULTS, formula
 from graphcert.oracle.real import Real
 from graphcert.oracle.rounding import Sample
 
@@ -104,11 +104,12 @@ class Block:
                 context.masks.get(node.output[0]), *operands
             )
         own = formula(node.op_type, self._opsets.get("", 0)) if not node.domain else None
+        other_reading = DECIMAL_DEFAULTS.get(node.op_type, {}) | attributes
         borrowed: list[Borrowed] = []
 
         def kernel(context: Context, _: Scope, operands: list[Any]) -> Sequence[Any]:
             if own is not None and isinstance(operands[0], Real):
-                result = own(*operands, **attributes)
+                result = own(*operands, **(other_reading if context.sample.side else attributes))
                 return result if isinstance(result, tuple) else (result,)
             if node.op_type in ("Cast", "CastLike") and (
                 cast := _cast(context, operands, attributes)
