@@ -22,6 +22,11 @@ def address_of(key: Hashable, write: Callable[[], Function]) -> int:
         return _linker().address_of(key, write)
 
 
+@cache
+def has_wide_vectors() -> bool:
+    return bool(llvm.get_host_cpu_features().get("avx512f"))
+
+
 class _Linker:
     def __init__(self) -> None:
         llvm.initialize_native_target()

@@ -8,6 +8,7 @@ import numpy as np
 from graphcert.interface import Array
 from graphcert_ref.ir import Node
 from graphcert_ref.ir.graph import UPDATES
+from graphcert_ref.jit.convolution import convolve_directly
 from graphcert_ref.jit.recorder import Recorder
 from graphcert_ref.jit.terms import Declined
 from graphcert_ref.kernels.machine import plus, same
@@ -29,7 +30,8 @@ def record(
         raise Declined
     x, out = inputs[0], outputs[0]
     if isinstance(op, Composed):
-        op.perform(to, inputs, out, scratch)
+        if not convolve_directly(to, op, inputs, out, scratch):
+            op.perform(to, inputs, out, scratch)
     elif (formula := as_formula(node)) is not None:
         if isinstance(formula, Reducing):
             outputs = [to.reshape(out, reduced_shape(x.shape, formula.axes))]

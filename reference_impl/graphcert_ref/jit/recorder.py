@@ -23,7 +23,9 @@ class Recorder(Machine):
 
     def __init__(self, threads: int) -> None:
         self.stages: list[Stage] = []
-        self._threads = threads
+        self.threads = threads
+        self.tables: dict[bytes, Array] = {}
+        """Arrays that calls point to, which must last as long as they do."""
         self._tallies: dict[Hashable, Array] = {}
         self._arranged: dict[Hashable, tuple[int, list[Part], list[int]]] = {}
 
@@ -31,7 +33,7 @@ class Recorder(Machine):
         self.evaluate(formula, formula, operands, [out])
 
     def multiply(self, a: Array, b: Array, out: Array, spare: Array | None = None) -> None:
-        self.stages.append(product_calls(a, b, out, spare is not None, self._threads))
+        self.stages.append(product_calls(a, b, out, spare is not None, self.threads))
 
     def reshape(self, array: Array, shape: Sequence[int]) -> Array:
         try:
@@ -49,7 +51,7 @@ class Recorder(Machine):
         """A formula with reductions and several results. Equal formulas have equal `identity`."""
         if not all(x.size for x in (*inputs, *outputs)):
             raise Declined
-        kernel, parts, summed = self._arrange(identity, formula, inputs, outputs, self._threads)
+        kernel, parts, summed = self._arrange(identity, formula, inputs, outputs, self.threads)
         # Each thread sums into a tally of its own, and the tallies are added up afterwards.
         tallies = {at: self._tally(at, outputs[at]) for at in summed}
         stage = []
@@ -89,9 +91,9 @@ class Recorder(Machine):
             raise Declined
         key = (position, out.shape, out.dtype)
         if key not in self._tallies:
-            apart = np.empty((self._threads, out.size + 16), out.dtype)  # in separate cache lines
+            apart = np.empty((self.threads, out.size + 16), out.dtype)  # in separate cache lines
             self._tallies[key] = apart[:, : out.size].reshape(
-                (self._threads, *out.shape), copy=False
+                (self.threads, *out.shape), copy=False
             )
         return self._tallies[key]
 

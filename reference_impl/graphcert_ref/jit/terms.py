@@ -10,6 +10,7 @@ import numpy as np
 from graphcert_ref.ir import Shape
 from graphcert_ref.kernels import primitives
 from graphcert_ref.ops import registry
+from graphcert_ref.ops.functions import Log1p
 from graphcert_ref.ops.kinds import Elementwise, broadcast
 
 FLOATS = ("f", "d")
@@ -121,6 +122,9 @@ class Tracer:
     def Tanh(self, x: Traced) -> Traced:
         growth = self.primitive("Expm1", self._clip(x, 10) * 2)
         return growth / (growth + 2)
+
+    def Log1p(self: Any, x: Any) -> Any:
+        return Log1p().expand(self, x)
 
     def Erf(self, x: Traced) -> Traced:
         x = self._clip(x, primitives.ERF_SATURATES)

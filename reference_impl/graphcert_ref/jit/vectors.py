@@ -63,7 +63,7 @@ class Vectors:
         if op in _INSTRUCTIONS:
             return self.f.let(f"{_INSTRUCTIONS[op]} {kind} {', '.join(operands)}")
         if op in _INTRINSICS:
-            return self._intrinsic(_INTRINSICS[op], code, *operands)
+            return self.intrinsic(_INTRINSICS[op], code, *operands)
         if op == "Equal" or op in _PREDICATES:
             test = "fcmp o" if operand_code in FLOATS else "icmp s" if op != "Equal" else "icmp "
             return self.f.let(f"{test}{_PREDICATES.get(op, 'eq')} {kind} {', '.join(operands)}")
@@ -167,7 +167,7 @@ class Vectors:
         chosen = f"<{len(lanes)} x i32> {_numbers(lanes)}"
         return self.f.let(f"shufflevector {kind} {x}, {kind} zeroinitializer, {chosen}")
 
-    def _intrinsic(self, name: str, code: str, *operands: str | float) -> str:
+    def intrinsic(self, name: str, code: str, *operands: str | float) -> str:
         kind = self.type(code)
         values = [(kind, x if isinstance(x, str) else self.constant(x, code)) for x in operands]
         return self.f.call(kind, f"llvm.{name}.v{self.lanes}{_SUFFIXES[code]}", *values)
@@ -175,7 +175,7 @@ class Vectors:
     def _polynomial(self, x: str, coefficients: Sequence[float], code: str) -> str:
         total = self.constant(coefficients[-1], code)
         for coefficient in coefficients[-2::-1]:
-            total = self._intrinsic("fmuladd", code, total, x, coefficient)
+            total = self.intrinsic("fmuladd", code, total, x, coefficient)
         return total
 
     def _exp_parts(self, x: str, lowest: float) -> tuple[str, str]:
@@ -183,12 +183,12 @@ class Vectors:
         let, single, integers = self.f.let, self.type("f"), self.type("i")
         for op, limit in (("Max", lowest), ("Min", 89)):
             x = self.extreme(op, x, self.constant(limit, "f"), "f")
-        shifted = self._intrinsic("fmuladd", "f", x, 1 / math.log(2), _ROUNDER)
+        shifted = self.intrinsic("fmuladd", "f", x, 1 / math.log(2), _ROUNDER)
         whole = let(f"fsub {single} {shifted}, {self.constant(_ROUNDER, 'f')}")
         for part in (_LN2_HIGH, math.log(2) - _LN2_HIGH):
-            x = self._intrinsic("fmuladd", "f", whole, -part, x)
+            x = self.intrinsic("fmuladd", "f", whole, -part, x)
         series = self._polynomial(x, _EXPM1_SERIES, "f")
-        rest = self._intrinsic("fmuladd", "f", let(f"fmul {single} {x}, {x}"), series, x)
+        rest = self.intrinsic("fmuladd", "f", let(f"fmul {single} {x}, {x}"), series, x)
         bits = let(f"bitcast {single} {shifted} to {integers}")
         return let(f"sub {integers} {bits}, splat (i32 {np.float32(_ROUNDER).view('i')})"), rest
 
@@ -206,7 +206,7 @@ class Vectors:
         first = self._power_of_two(half)
         second = self._power_of_two(self.f.let(f"sub {self.type('i')} {exponent}, {half}"))
         return self.f.let(
-            f"fmul {self.type('f')} {self._intrinsic('fmuladd', 'f', rest, first, first)}, {second}"
+            f"fmul {self.type('f')} {self.intrinsic('fmuladd', 'f', rest, first, first)}, {second}"
         )
 
     def _expm1(self, x: str) -> str:
@@ -214,7 +214,7 @@ class Vectors:
         exponent, rest = self._exp_parts(x, -20)
         scale = self._power_of_two(exponent)
         less_one = self.f.let(f"fsub {self.type('f')} {scale}, {self.constant(1, 'f')}")
-        return self._intrinsic("fmuladd", "f", rest, scale, less_one)
+        return self.intrinsic("fmuladd", "f", rest, scale, less_one)
 
 
 def _numbers(numbers: Sequence[int], scalar: str = "i32") -> str:

@@ -43,8 +43,8 @@ class Convolution:
         window = self.window
         columns = max(MIN_COLUMNS, BLOCK_BYTES // self._column_bytes)
         height, width = window.outputs[0], prod(window.outputs[1:])
-        images = _even_step(batch, columns // (height * width))
-        rows = _even_step(height, columns // width)
+        images = even_step(batch, columns // (height * width))
+        rows = even_step(height, columns // width)
         for top in range(0, height, rows):
             part = window.rows(top, min(top + rows, height))
             for first in range(0, batch, images):
@@ -151,7 +151,7 @@ class Convolution:
         return on.reshape(array, (len(array), self.groups, -1, prod(array.shape[2:])))
 
 
-def _even_step(count: int, most: int) -> int:
+def even_step(count: int, most: int) -> int:
     """The step that cuts `count` into the fewest nearly equal parts of at most `most`."""
     parts = -(-count // max(most, 1))
     return -(-count // parts)

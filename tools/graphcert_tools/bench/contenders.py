@@ -1,4 +1,4 @@
-"""Everything that is timed. `python -m` runs one entry, in a process to itself, and prints figures.
+"""Everything that is timed. `python -m` runs one entry and prints its figures.
 
 Imports happen before the clock starts, except those that our engine makes by itself.
 """
@@ -6,19 +6,23 @@ Imports happen before the clock starts, except those that our engine makes by it
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
-from math import prod
-from typing import Any, NamedTuple
+from math import nan
+from typing import NamedTuple
 
 import msgspec
 import onnx
 
+import graphcert_ref
 from graphcert.interface import SGD, Request
 from graphcert.worker.memory import measure_peak
+from graphcert_ref.runtime.choice import EngineName
 from graphcert_tools.bench.exports import model_and_feeds
 from graphcert_tools.bench.sizes import LEARNING_RATE
 
+MIB = 2**20
 _LEAST_RUNS = 5
 _SECONDS = 2.0
 
@@ -31,35 +35,40 @@ class Entry(msgspec.Struct, frozen=True):
     """Bytes for the reference; a share of the activations for torch.compile."""
     micro_batches: int = 1
     checkpointed: bool = False
-    engine: str = "auto"
-    first_only: bool = False
+    engine: EngineName = "auto"
+    cold: bool = False
+    """Time only the first step, with empty caches."""
+
+    def __str__(self) -> str:
+        words = [self.contender]
+        words += [f"{self.engine} engine"] * (self.engine != "auto")
+        words += ["checkpoint per layer"] * self.checkpointed
+        words += [f"{self.micro_batches} micro-batches"] * (self.micro_batches > 1)
+        if self.budget is not None:
+            in_bytes = self.contender == "graphcert"
+            words += [
+                f"budget {self.budget / MIB:.0f} MiB" if in_bytes else f"budget {self.budget}"
+            ]
+        return ", ".join(words + ["cold"] * self.cold)
 
 
 class Figures(msgspec.Struct, frozen=True):
     build_seconds: float
     first_seconds: float
     """Building, and the first step."""
-    step_seconds: float | None = None
-    peak_bytes: int | None = None
-    planned_bytes: int | None = None
+    step_seconds: float = nan
+    peak_bytes: float = nan
+    planned_bytes: float = nan
 
 
 class _Ready(NamedTuple):
     step: Callable[[], object]
-    weight_bytes: int
+    given_bytes: int = sys.maxsize
+    """The weights and feeds of one that keeps its arena. Else only the rise in memory counts."""
     planned_bytes: Callable[[], int | None] = lambda: None
 
 
-def _weight_bytes(model: onnx.ModelProto) -> int:
-    return sum(
-        prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        for tensor in model.graph.initializer
-    )
-
-
 def _reference(entry: Entry) -> Callable[[], _Ready]:
-    import graphcert_ref
-
     path, feeds = model_and_feeds(entry.workload)
     model = onnx.load(path)
     request = Request(
@@ -68,15 +77,13 @@ def _reference(entry: Entry) -> Callable[[], _Ready]:
         optimizer=SGD(lr=LEARNING_RATE) if entry.trains else None,
         memory_budget=None if entry.budget is None else int(entry.budget),
     )
-    engine: Any = entry.engine
 
     def build() -> _Ready:
-        program = graphcert_ref.compile(model, request, engine=engine)
+        program = graphcert_ref.compile(model, request, engine=entry.engine)
         stored = program.compilation().module.main.values()
         weights = {id(value.data): value.nbytes for value in stored if value.data is not None}
-        return _Ready(
-            lambda: program.run(feeds), sum(weights.values()), lambda: program.plan().peak_bytes
-        )
+        given = sum(weights.values()) + sum(feed.nbytes for feed in feeds.values())
+        return _Ready(lambda: program.run(feeds), given, lambda: program.plan().peak_bytes)
 
     return build
 
@@ -103,7 +110,7 @@ def _torch(entry: Entry) -> Callable[[], _Ready]:
             optimizer.step()
             optimizer.zero_grad()
 
-        return _Ready(step, sum(weight.nbytes for weight in module.parameters()))
+        return _Ready(step)
 
     return build
 
@@ -111,7 +118,7 @@ def _torch(entry: Entry) -> Callable[[], _Ready]:
 def _jax(entry: Entry) -> Callable[[], _Ready]:
     from graphcert_tools.bench.jax_steps import training_step
 
-    ready = _Ready(*training_step(entry.workload))
+    ready = _Ready(training_step(entry.workload))
     return lambda: ready
 
 
@@ -131,7 +138,7 @@ def _onnx_engine(entry: Entry) -> Callable[[], _Ready]:
             if is_runtime
             else ReferenceEvaluator(model)
         )
-        return _Ready(lambda: engine.run(None, feeds), _weight_bytes(model))
+        return _Ready(lambda: engine.run(None, feeds))
 
     return build
 
@@ -154,18 +161,22 @@ def _seconds(call: Callable[[], object]) -> float:
 
 def measure(entry: Entry) -> Figures:
     build = _CONTENDERS[entry.contender](entry)
+    if entry.cold:  # only now, as the exported model is in the cache too
+        os.environ["GRAPHCERT_CACHE"] = tempfile.gettempdir()
     start = time.perf_counter()
     ready = build()
     built = time.perf_counter() - start
     first = built + _seconds(ready.step)
-    if entry.first_only:
+    if entry.cold:
         return Figures(built, first)
     times: list[float] = []
-    while len(times) < _LEAST_RUNS or sum(times) < _SECONDS:
+    while sum(times) < _SECONDS or (len(times) < _LEAST_RUNS and sum(times) < 5 * _SECONDS):
         times.append(_seconds(ready.step))
-    _, peak = measure_peak(ready.step, ready.weight_bytes)
-    return Figures(built, first, statistics.median(times), peak, ready.planned_bytes())
+    peak = measure_peak(ready.step, ready.given_bytes)[1] if entry.trains else None
+    planned = ready.planned_bytes()
+    return Figures(built, first, statistics.median(times), peak or nan, planned or nan)
 
 
 if __name__ == "__main__":
-    print(msgspec.json.encode(measure(msgspec.json.decode(sys.argv[1], type=Entry))).decode())
+    figures = measure(msgspec.json.decode(sys.argv[1], type=Entry))
+    print(*msgspec.structs.astuple(figures))

@@ -45,8 +45,7 @@ def _f1_loss(blocks: Any, running: Any, x: Any) -> tuple[Any, Any]:
     return 0.1 * jnp.abs(x).mean(), moved
 
 
-def training_step(workload: str) -> tuple[Callable[[], object], int]:
-    """The step, and the bytes of its weights."""
+def training_step(workload: str) -> Callable[[], object]:
     loss: Callable[..., Any]
     if size := ENCODERS.get(workload):
         width, hidden = size.width, size.hidden
@@ -73,4 +72,4 @@ def training_step(workload: str) -> tuple[Callable[[], object], int]:
         *held[:], value = jitted(*held, x)
         return jax.block_until_ready((held, value))
 
-    return step, sum(leaf.nbytes for leaf in jax.tree.leaves(weights))
+    return step

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from graphcert_ref.ir import Graph, Node
 from graphcert_ref.ops.emitter import Emitter, Tensor
+from graphcert_ref.ops.products import MatMulRhsGrad
 from graphcert_ref.passes.patterns.table import can_vanish, drop_if_unread, inner, pattern, replace
 from graphcert_ref.passes.prune import has_effect
 from graphcert_ref.passes.rewriting import substitute, take_over
@@ -110,6 +111,21 @@ def _cancel_transposes(graph: Graph, node: Node) -> Sequence[Node] | None:
     added = replace(graph, node, lambda g, _: Tensor(g, source).reshape(node.output.shape))
     drop_if_unread(graph, first)
     return added
+
+
+@pattern("TransposedWeightGrad", "Transpose")
+def _turn_weight_gradient(graph: Graph, node: Node) -> Sequence[Node] | None:
+    """`(xᵀ·dy)ᵀ` is `dyᵀ·x`, which lies in memory as the weight does, so the update is quick."""
+    product = inner(node.inputs[0], "MatMulRhsGrad", "TransposedWeightGrad")
+    if product is None or len(product.output.readers) > 1 or product.device != node.device:
+        return None
+    if node.op.attributes()["perm"] != (1, 0) or product.stage != node.stage:
+        return None
+    op, operands = MatMulRhsGrad(node.output.shape), product.inputs[::-1]
+    (turned,) = replace(graph, node, lambda g, _: g(op, *g.tensors(operands)))
+    turned.origins = (*product.origins, *node.origins)
+    graph.remove(product)
+    return ()
 
 
 @pattern("ExpandCast", "Cast")
