@@ -8,18 +8,34 @@ import numpy as np
 from onnx import ModelProto
 
 from graphcert.adapters.declining import declining, require_tensors, required_inputs
-from graphcert.interface import Backend, Program, Request
+from graphcert.interface import Backend, Program, Request, Unsupported
+from graphcert.models import trains_batch_norm
 
 # It states the types that a layer takes by asserting them.
-_LACKS = ("== CV_32F",)
+_LACKS = ("== CV_32F", "Unknown reduction")
+
+
+def _read(model: ModelProto) -> Any:
+    """The importer swallows its errors and returns an empty net. This raises the first of them."""
+    errors: list[str] = []
+    cv2.redirectError(lambda _status, _function, message, *_: errors.append(message))
+    try:
+        net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))
+    finally:
+        cv2.redirectError(None)
+    if errors and net.empty():
+        raise RuntimeError(f"the model does not load: {errors[0]}")
+    return net
 
 
 class OpenCvProgram(Program):
     def __init__(self, model: ModelProto) -> None:
         graph = self._graph = model.graph
         require_tensors("OpenCV", (*graph.input, *graph.output))
+        if any(map(trains_batch_norm, graph.node)):  # it says so only by a failed assertion
+            raise Unsupported("OpenCV has no training BatchNormalization")
         with declining("OpenCV", _LACKS):
-            self._net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))
+            self._net = _read(model)
         self._outputs = [output.name for output in graph.output]
 
     def run(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
