@@ -137,13 +137,12 @@ def loop(
     trips: int,
     carried: Iterable[Ref],
     step: Callable[..., Iterable[Ref]],
-    carried_name: str | None = None,
 ) -> tuple[Ref, ...]:
     """`step(body, *carried)` returns the next carried values, and then any to be stacked."""
     body, carried = g.subgraph(), list(carried)
     body.parameter(None, "int64", ())
     again = body.Identity(body.parameter(None, "bool", ()))
-    inner = [body.parameter(carried_name, value.dtype, value.shape) for value in carried]
+    inner = [body.parameter(None, value.dtype, value.shape) for value in carried]
     body.output(again, *step(body, *inner))
     results = g.Loop(np.int64(trips), True, *carried, body=body, out=len(body.outputs) - 1)
     return results if isinstance(results, tuple) else (results,)

@@ -204,18 +204,6 @@ def _overloads(g: CaseBuilder, h: Ref) -> Ref:
     return _pair(g, *results)
 
 
-def _loop_parameter_shadows_outer_name(g: CaseBuilder, h: Ref) -> Ref:
-    (last,) = loop(g, 3, [g.Neg(h)], lambda b, x: [b.Sin(x)], carried_name=str(h))
-    return _pair(g, last, h)
-
-
-def _loop_parameter_shadows_a_constant(g: CaseBuilder, h: Ref) -> Ref:
-    """Folding must not take the carried value for the outer constant of the same name."""
-    constant = numbers(g, SQUARE)
-    (last,) = loop(g, 3, [h], lambda b, x: [b.Sin(x)], carried_name=str(constant))
-    return _pair(g, last, g.Add(h, constant))
-
-
 def _sibling_branches_reuse_names(g: CaseBuilder, h: Ref) -> Ref:
     """Lifting both taken branches into the main graph makes the names collide."""
 
@@ -248,8 +236,6 @@ SCOPES: dict[str, Callable[[CaseBuilder, Ref], Ref]] = {
         _called_with_a_constant,
         _named_like_a_standard_op,
         _overloads,
-        _loop_parameter_shadows_outer_name,
-        _loop_parameter_shadows_a_constant,
         _sibling_branches_reuse_names,
     )
 }

@@ -201,3 +201,14 @@ def training_batch_norm(g: CaseBuilder, start: str, after: str, statistics: bool
     g.output(y, *(running if statistics else []))
     g.run()
     g.run()
+
+
+@case("rewrites/unnamed-statistics", "REW-14", after=["input", "conv"])
+def unnamed_statistics(g: CaseBuilder, after: str) -> None:
+    """A training BatchNormalization that leaves out its running statistics still trains."""
+    s = Sketch(g)
+    x = s.fed(2, 3, 2, 2)
+    x = s.Conv(x, s.w(3, 3, 1, 1)) if after == "conv" else x
+    operands = [s.w(3, values=positive) for _ in range(4)]
+    g.output(s.BatchNormalization(x, *operands, training_mode=1, out=3)[0])
+    g.nodes[-1].output[1:] = ["", ""]

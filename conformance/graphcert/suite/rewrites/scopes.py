@@ -99,18 +99,25 @@ def loop(g: CaseBuilder, trips: int, form: str) -> None:
     g.output(*results[: 1 if form == "unread_carry" else None])
 
 
-@case("rewrites/shadowed-name", "REW-8", outer=["constant", "input", "later_value"])
-def shadowed_name(g: CaseBuilder, outer: str) -> None:
-    """A Loop body's input has the name of a value outside. Inside, the name means the input."""
+@case("rewrites/reused-name", "REW-8", later=["value", "constant", "loop"])
+def reused_name(g: CaseBuilder, later: str) -> None:
+    """A Loop body's input has the name of something later, which it cannot see. Hoisting either
+    would make one shadow the other, which ONNX forbids."""
     s = Sketch(g)
     start = s.fed(3)
-    body, _, going, carried = loop_body(g, start, name="twice")
-    body.output(body.Identity(going), body.Sub(body.Mul(carried, 2.0), start))
-    result = s.Loop(np.int64(3), True, s.Neg(start), body=body)
-    if outer == "later_value":
+
+    def doubling(first: Ref) -> Any:
+        body, _, going, carried = loop_body(g, start, name="twice")
+        body.output(body.Identity(going), body.Sub(body.Mul(carried, 2.0), start))
+        return s.Loop(np.int64(3), True, first, body=body)
+
+    result = doubling(s.Neg(start))
+    if later == "value":
         other = s.Abs(result, out="twice")
+    elif later == "constant":
+        other = g.Constant(value=np.array([5, -7, 9], np.float32), out="twice")
     else:
-        other = (g.filled if outer == "constant" else g.input)("twice", "float32", [3])
+        other = doubling(result)
     g.output(s.Add(result, other))
 
 

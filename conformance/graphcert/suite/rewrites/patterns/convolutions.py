@@ -291,7 +291,7 @@ def conv_conv(s: Sketch, x: Ref, first: Any = None, second: Any = None) -> Any:
         shape=(1, 16, 4, 4),
         step=(
             "AveragePool",
-            {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1},
+            {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1},
         ),
     ),
     pooled_dilated=miss(
