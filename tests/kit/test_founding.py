@@ -82,7 +82,7 @@ def update_at_once(graph):
 def overwrite_regardless(graph):
     for node in graph.nodes:
         if node.op.name == "Scale":
-            node.overwrites = {0: 0}
+            node.output.place = node.inputs[0].place
 
 
 BREAKS = {
