@@ -5,7 +5,7 @@ import pytest
 from onnx_text import assert_same, floats, model, on_onnxruntime, ops_of
 
 import graphcert_ref
-from graphcert.interface import Hint, Ordering, Request
+from graphcert.interface import SGD, Hint, Ordering, Request
 from graphcert_ref.passes.patterns import PATTERNS
 
 CONSTANTS = {
@@ -47,7 +47,19 @@ def compiled(body, **fields):
     return ops_of(program)
 
 
-@pytest.mark.parametrize("name", PATTERNS)
+def test_a_transposed_weight_gets_its_gradient_from_one_product():
+    text = "g (float[4,2,3] x) => (y) { t = Transpose(w) a = MatMul(x, t) y = ReduceSum(a) }"
+    x, transposes = floats(4, 2, 3), []
+    for patterns in ([], ["TransposedWeightGrad"]):
+        request = Request(loss="y", optimizer=SGD(lr=1.0), patterns=patterns)
+        program = graphcert_ref.compile(model(text, w=floats(5, 3)), request, verify=True)
+        program.run({"x": x})
+        assert_same(program.weights(), {"w": floats(5, 3) - x.sum((0, 1))})
+        transposes.append(ops_of(program).count("Transpose"))
+    assert transposes == [3, 2]
+
+
+@pytest.mark.parametrize("name", sorted(PATTERNS.keys() - {"TransposedWeightGrad"}))
 def test_a_pattern_fires_only_when_named(name):
     body, removed = REWRITES[name]
     before, after = compiled(body, patterns=[]), compiled(body, patterns=[name])

@@ -1,8 +1,8 @@
 """Convolution without unfolding the windows.
 
-The input is padded, and split into one plane for each phase of the strides. In the flattened planes,
-each tap is then a fixed distance from its output, so a register of outputs reads a register of
-inputs. The outputs that fall on the padding are computed too, and dropped.
+The input is padded, and split into one plane for each phase of the strides. In the flattened
+planes, each tap is then a fixed distance from its output, so a register of outputs reads a register
+of inputs. The outputs that fall on the padding are computed too, and dropped.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from graphcert_ref.jit.vectors import Vectors
 from graphcert_ref.kernels.blocks import carve
 from graphcert_ref.kernels.convolution import even_step
 from graphcert_ref.kernels.machine import plus, same, zero
-from graphcert_ref.kernels.windows import Window
+from graphcert_ref.kernels.windows import Region, Window
 from graphcert_ref.ops.convolution import Conv, ConvDataGrad
 from graphcert_ref.ops.definition import Op
 from graphcert_ref.ops.kinds import along
@@ -69,7 +69,8 @@ def _transposed(
     """Each phase of `dx` is a convolution of `dy`, by the taps that fall on that phase."""
     steps, phases = np.divmod(shifts, strides)
     for phase in np.ndindex(strides):
-        target = dx[(..., *map(slice, phase, dx.shape[2:], strides))]
+        region: Region = (..., *map(slice, phase, dx.shape[2:], strides))
+        target = dx[region]
         taps = {int(at): -steps[at] for at in np.flatnonzero((phases == phase).all(1))}
         if taps and target.size:
             _correlate(to, dy, w, taps, (1,) * len(strides), target, (), scratch)
@@ -101,13 +102,14 @@ def _correlate(
     if (most := room // row - overlap) < 1:
         raise Declined
     rows = even_step(height, most)
+    wanted: Region = (..., *map(slice, target.shape[3:]))
     for top in range(0, height, rows):
         count = min(rows, height - top)
         block = staging.rows(top, top + count + overlap)
         planes, rest = carve(scratch, (channels, block.size, *block.outputs), w.dtype)
         lines, _ = carve(rest, (maps, (count * width + _SLACK) // 16 * 16), w.dtype)
-        result = lines[:, : count * width].reshape((maps, count, *grid[1:]), copy=False)
-        result = result[(..., *map(slice, target.shape[3:]))]
+        lines = lines[:, : count * width]
+        result = lines.reshape((maps, count, *grid[1:]), copy=False)[wanted]
         reads = np.ravel_multi_index(tuple(phases.T), kernel) * planes.strides[1]
         reads = reads + steps @ planes.strides[2:]
         table = np.stack(
@@ -123,7 +125,7 @@ def _correlate(
         for image, part in zip(source, target[:, :, top : top + count], strict=True):
             for tap in block.taps:
                 to.apply(same, planes[:, tap.position][tap.outputs], image[tap.inputs])
-            _multiply(to, w, planes, table, lines[:, : count * width])
+            _multiply(to, w, planes, table, lines)
             to.apply(plus if bias else same, part, result, *(along(b, 0, part.ndim) for b in bias))
 
 

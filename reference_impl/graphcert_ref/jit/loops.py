@@ -1,7 +1,7 @@
 """Writes the loop nest of a traced formula.
 
-Outer loops go from row to row. Each level of reductions is one sweep along the row, and a last sweep
-stores the results; a sweep works its terms out afresh, so nothing is kept but a few registers.
+Outer loops go from row to row. Each level of reductions is one sweep along the row, and a last
+sweep stores the results; a sweep works its terms out afresh, so nothing is kept but registers.
 Sizes and strides are arguments, so one kernel serves every layer and shape.
 """
 
@@ -214,9 +214,8 @@ class _Total:
     def add(self, x: str, mask: str | None) -> None:
         v, code = self._v, self._code
         x = x if mask is None else v.select(mask, x, self._neutral, code)
-        v.f.do(
-            f"store {v.type(code)} {v.combine(self._reduction, self._so_far(), x, code)}, ptr {self._slot}"
-        )
+        total = v.combine(self._reduction, self._so_far(), x, code)
+        v.f.do(f"store {v.type(code)} {total}, ptr {self._slot}")
 
     def result(self) -> str:
         return self._v.across_lanes(self._reduction, self._so_far(), self._code)

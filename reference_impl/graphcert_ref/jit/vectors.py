@@ -195,9 +195,8 @@ class Vectors:
     def _power_of_two(self, exponent: str) -> str:
         let, integers = self.f.let, self.type("i")
         biased = let(f"add {integers} {exponent}, splat (i32 127)")
-        return let(
-            f"bitcast {integers} {let(f'shl {integers} {biased}, splat (i32 23)')} to {self.type('f')}"
-        )
+        bits = let(f"shl {integers} {biased}, splat (i32 23)")
+        return let(f"bitcast {integers} {bits} to {self.type('f')}")
 
     def _exp(self, x: str) -> str:
         """Two factors reach the subnormal numbers and infinity, which one could not."""

@@ -11,7 +11,7 @@ from graphcert_ref.ops.reductions import ReduceMax, ReduceMean, ReduceSum, SumTo
 
 
 class Reducing(Formula, frozen=True):
-    """ReduceSum, ReduceMean or ReduceMax as a formula. It keeps all axes but the first `dropped`."""
+    """ReduceSum, ReduceMean or ReduceMax as a formula. Only the first `dropped` axes vanish."""
 
     kind: str
     axes: tuple[int, ...]

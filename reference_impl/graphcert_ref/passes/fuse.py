@@ -15,6 +15,9 @@ from graphcert_ref.passes.base import Decisions, Pass
 from graphcert_ref.passes.phases import is_backward
 
 _MOST_MEMBERS = 32
+_MOST_SPENT = 3
+"""Whole operands that are made for the group alone. They are all live at once, which raises the
+peak; apart, each could go before the next is made."""
 _LONGEST_ROW = 1 << 16
 """Of a plain reduction. The numpy engine holds temporaries of a whole row."""
 _FUSIBLE = Trait.ELEMENTWISE | Trait.ROW_REDUCTION | Trait.NORM | Trait.REDUCTION
@@ -126,6 +129,8 @@ def _joint_loops(earlier: _Group, later: _Group, reader: Node) -> _Loops | None:
     passed = [value for value in reader.inputs if value.producer in earlier.nodes]
     if not passed or not all(_is_ready(value, a) for value in passed):
         return None
+    if _spent(earlier.nodes + later.nodes, a.shape) > _MOST_SPENT:
+        return None
     if a.axes and not (a.aligner or b.axes) and b.shape == reduced_shape(a.shape, a.axes):
         # Arithmetic on each row's statistics.
         return a if Trait.REDUCTION not in reader.op.traits and len(later.nodes) == 1 else None
@@ -136,6 +141,15 @@ def _joint_loops(earlier: _Group, later: _Group, reader: Node) -> _Loops | None:
         if len(views) > 1 or not (a.is_plain and b.is_plain):
             return None
     return _Loops(a.shape, a.axes or b.axes, a.aligner or b.aligner, a.is_plain and b.is_plain)
+
+
+def _spent(nodes: list[Node], shape: Shape) -> int:
+    inside, phase = set(nodes), is_backward(nodes[0])
+    return sum(
+        value.shape == shape and is_backward(value.producer) == phase
+        for value in {value for node in nodes for value in node.inputs}
+        if value.producer and value.producer not in inside and inside.issuperset(value.readers)
+    )
 
 
 def _is_ready(value: Value, loops: _Loops) -> bool:

@@ -1,7 +1,7 @@
 """Run stretches of the step on one slice of the batch at a time, where that lowers the peak.
 
-A stretch may be one layer's rerun and gradients, or the whole step. Weight gradients are summed over
-the slices, so the result is the same.
+A stretch may be one layer's rerun and gradients, or the whole step. Weight gradients are summed
+over the slices, so the result is the same.
 """
 
 from dataclasses import dataclass

@@ -44,7 +44,7 @@ def batch_of(graph: Graph) -> int:
 
 
 def cuts_of(graph: Graph) -> dict[Node, Cut]:
-    """Follows the batch axis through the graph. Every cut is right, however the axis was guessed."""
+    """Follows the batch axis through the graph. Every cut is right, even if the guess is not."""
     batch = batch_of(graph)
     least = max((value.nbytes for value in graph.values() if value.data is None), default=0)
     axis_of: dict[Value, int | None] = {}

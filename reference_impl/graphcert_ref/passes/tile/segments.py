@@ -108,7 +108,7 @@ def _profile(first: Array, last: Array, sizes: Array, length: int) -> Array:
 
 
 def _lifetimes(graph: Graph, cuts: Mapping[Node, Cut]) -> Array:
-    """Rows of each buffer's first and last step, size, and whether it is sliced, summed or reused."""
+    """Each buffer's first and last step, size, and whether it is sliced, summed or reused."""
     rows: dict[Value, list[int]] = {
         value: [-1, -1, value.nbytes, 0, 0, 0] for value in graph.inputs
     }
@@ -149,7 +149,8 @@ def _barriers(graph: Graph, cuts: Mapping[Node, Cut]) -> Array:
 
 def is_summed(value: Value, cuts: Mapping[Node, Cut]) -> bool:
     node = value.producer
-    return node in cuts and cuts[node].results[node.outputs.index(value)] is None
+    cut = node and cuts.get(node)
+    return bool(node and cut and cut.results[node.outputs.index(value)] is None)
 
 
 def _overhead(node: Node, cut: Cut | None) -> float:
