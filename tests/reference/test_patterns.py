@@ -51,7 +51,7 @@ def test_a_transposed_weight_gets_its_gradient_from_one_product():
     text = "g (float[4,2,3] x) => (y) { t = Transpose(w) a = MatMul(x, t) y = ReduceSum(a) }"
     x, transposes = floats(4, 2, 3), []
     for patterns in ([], ["TransposedWeightGrad"]):
-        request = Request(loss="y", optimizer=SGD(lr=1.0), patterns=patterns)
+        request = Request(loss="y", optimizer=SGD(lr=1.0), patterns=["PostNRepl", *patterns])
         program = graphcert_ref.compile(model(text, w=floats(5, 3)), request, verify=True)
         program.run({"x": x})
         assert_same(program.weights(), {"w": floats(5, 3) - x.sum((0, 1))})

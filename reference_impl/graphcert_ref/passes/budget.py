@@ -22,8 +22,10 @@ from graphcert_ref.passes.tile.segments import Options
 
 _LAST_RESORTS = 4
 _TRIED_WITH_TILES = 8
-_AIMS = (1.03, 0.97, 0.88)
-"""Shares of the budget to aim the estimate of a tiling at, until the real peak fits."""
+_CORRECTIONS = 3
+"""How often a tiling is aimed lower, by as much as its real peak was over the budget."""
+_WORTH_A_TRIAL = 0.75
+"""Once something fits, another choice must promise no more than this share of its cost."""
 _MOST_RERUNS = 2
 """A node runs a third time only if running twice cannot meet the budget."""
 
@@ -126,15 +128,20 @@ class FitBudget(Pass):
                 for choice in _spread(frontier)
             ]
         found: tuple[Marks, float] | None = None
+        aim: float = budget
         for cost, marks in tried:
             if cost >= limit:
                 break
             options = self._options(module, marks)
-            for tiling in dict.fromkeys(options.cheapest(budget * share) for share in _AIMS):
+            for _ in range(_CORRECTIONS):
+                tiling = options.cheapest(aim)
                 if tiling is None or cost + tiling.cost >= limit:
                     break
-                if self._peak(module, marks, tiling.peak) <= budget:
-                    found, limit = (marks, tiling.peak), cost + tiling.cost
+                peak = self._peak(module, marks, tiling.peak)
+                if peak <= budget:
+                    found, limit = (marks, tiling.peak), (cost + tiling.cost) * _WORTH_A_TRIAL
+                    break
+                aim = tiling.peak - (peak - budget)
         return found
 
     def _options(self, module: Module, marks: Marks) -> Options:

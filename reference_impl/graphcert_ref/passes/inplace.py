@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
@@ -71,6 +72,8 @@ class _Precedence:
         self._graphs = module.graphs()
         self.nodes: list[Node] = []
         self.patient = False
+        self.allowance = inf
+        """The bytes of the results that the next overwrite may still pull ahead of itself."""
         self._edges: list[tuple[Node, Node]] = []
         self._unit_of: dict[Node, tuple[int, int]] = {}
         self._ranks: list[int] = []
@@ -92,11 +95,14 @@ class _Precedence:
         if first == second:
             legal = index < other_index
         else:
+            if position[first] > position[second]:
+                self.allowance -= sum(value.nbytes for value in reading.outputs)
             # Hoisting a rerun or a gradient into the forward pass would undo what recompute saves.
             legal = (
                 self._ranks[first] <= self._ranks[second]
                 and not (writing.role == "forward" and is_backward(reading))
                 and (self.patient or position[first] - position[second] <= _LONGEST_DELAY)
+                and (self.patient or self.allowance >= 0)
                 and self._order.add(first, second)
             )
         if not legal:
@@ -126,6 +132,7 @@ class _Rewrite:
     def __init__(self, module: Module) -> None:
         self._precedence = _Precedence(module)
         self._nodes = self._precedence.nodes
+        self._is_thrifty = not module.request.inplace or module.request.memory_budget is not None
         self._fed, self._anchors = set(module.main.inputs), set(module.main.outputs)
         self._step_of = {node: step for step, node in enumerate(self._nodes)}
         self._tensors: dict[Value, Tensor] = {}
@@ -172,6 +179,7 @@ class _Rewrite:
         node = self._nodes[step]
         self._precedence.patient = node.hint.inplace_priority is not None
         operand = node.inputs[proposal.operand]
+        self._precedence.allowance = operand.nbytes if self._is_thrifty else inf
         source, result = self._tensor(operand), self._tensor(node.output)
         if proposal.kind == "view":
             self._aliases.view(source, result, node.op.view)
