@@ -6,13 +6,16 @@ import numpy as np
 import pytest
 
 from graphcert import BadInput, Capability, Description, Hint, Request, Unsupported
+from graphcert.backends.engines import InProcessEngine
 from graphcert.cases.builder import CaseBuilder
+from graphcert.cases.registry import entries
 from graphcert.checks.values import Equals, Latitude, Refused, RightValues
 from graphcert.judge.explain import explain
 from graphcert.judge.fitting import drop_undeclared, fit
 from graphcert.judge.observation import BackendError, Crash, Observation, RunResult, Timeout
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import symptom_of
+from graphcert_ref.backend import ReferenceBackend
 
 RIGHT = RunResult({"y": np.array([0, 2], np.float32)})
 WRONG = RunResult({"y": np.array([-1, 2], np.float32)})
@@ -125,3 +128,9 @@ def test_errors_that_differ_in_names_and_sizes_have_one_symptom():
 def test_a_result_that_needs_latitude_is_neither_a_pass_nor_a_failure(result, latitude, outcome):
     case = replace(relu(), checks=[RightValues("VAL-1", latitude)])
     assert judged(Observation([result], repeat=result), case).outcome == outcome
+
+
+def test_a_valid_plan_does_not_make_a_pass_of_disputed_values():
+    (entry,) = entries(["onnx/dft/dft_inverse"])
+    result = Judge(InProcessEngine(ReferenceBackend()), cache=False).judge(entry.build())
+    assert result.outcome == "unsupported"

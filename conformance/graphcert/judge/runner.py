@@ -88,7 +88,12 @@ class Judge:
                 return [_apply(check, evidence) for check in refusals]
             return self._not_run(case, checks, error)
         evidence = Evidence(case, backend, seen, under, slack, self._cache)
-        return [_apply(check, evidence) for check in checks] + _free_verdicts(evidence, checks)
+        own = [_apply(check, evidence) for check in checks]
+        free = _free_verdicts(evidence, checks)
+        if all(verdict.outcome is Outcome.UNSUPPORTED for verdict in own):
+            # A valid plan must not turn a case with disputed values into a pass.
+            free = [verdict for verdict in free if verdict.outcome.is_fault]
+        return own + free
 
     def _not_run(self, case: Case, checks: Sequence[Check], error: GraphcertError) -> list[Verdict]:
         # What one compiler can fit in a budget, another may rightly call impossible.
