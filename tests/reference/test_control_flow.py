@@ -147,3 +147,13 @@ def test_the_peak_of_a_trained_scan_grows_with_its_length_but_not_by_a_weight_ea
 
     row = 64 * 4
     assert peak(80) - peak(40) <= 40 * 6 * row
+
+
+def test_a_scan_of_opset_8_scans_each_row_of_its_batch():
+    text = """g (float[2,2] h0, float[2,3,2] x) => (float[2,2] h, float[2,3,2] y) {
+        h, y = Scan("", h0, x, x) <num_scan_inputs = 2, directions = [1, 0],
+            body = b (float[2] a, float[2] r, float[2] v) => (float[2] a2, float[2] o) {
+                t = Mul(a, v) a2 = Add(t, r) o = Mul(a2, w) }> }"""
+    proto, given = model(text, 8, w=floats(2)), {"h0": floats(2, 2), "x": floats(2, 3, 2)}
+    found = graphcert_ref.compile(proto, verify=True).run(given)
+    assert_same(found, on_onnxruntime(proto, given))

@@ -5,6 +5,7 @@ gives it a gradient and lets recompute work across its trips.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -109,24 +110,11 @@ def _import_loop(site: Site, inputs: Sequence[Any]) -> list[Value]:
 
 def _import_scan(site: Site, inputs: Sequence[Any]) -> list[Value]:
     if site.scope.opsets[""] < 9:
-        raise Unsupported("Scan of opset 8, with its batch axis, is not supported")
-    proto, count = site.attribute("body"), site.attribute("num_scan_inputs")
-    carried, scanned = list(inputs[:-count]), inputs[-count:]
+        return _import_batched_scan(site, *inputs)
+    count = site.attribute("num_scan_inputs")
+    carried = inputs[:-count]
     axes = site.attribute("scan_input_axes", (0,) * count)
-    directions = site.attribute("scan_input_directions", (0,) * count)
-    length = site.apply("Gather", site.apply("Shape", scanned[0]), axes[0])
-    last = site.apply("Sub", length, 1)
-
-    def body(scope: Scope, values: Sequence[Value]) -> list[Value]:
-        trip, go_on, *state = values
-        for x, axis, backwards in zip(scanned, axes, directions, strict=True):
-            index = (
-                site.apply("Sub", scope.capture(last), trip, within=scope) if backwards else trip
-            )
-            state.append(_element(site, scope, scope.capture(x), index, axis))
-        return [go_on, *site.importer.graph(proto, scope, state)]
-
-    results = _repeat(site, body, length, [_constant(site.scope, True), *carried])
+    results = _scan_body(site, inputs, axes, site.attribute("scan_input_directions", (0,) * count))
     stacked = results[len(carried) :]
     axes_out = site.attribute("scan_output_axes", (0,) * len(stacked))
     directions_out = site.attribute("scan_output_directions", (0,) * len(stacked))
@@ -141,6 +129,47 @@ def _import_scan(site: Site, inputs: Sequence[Any]) -> list[Value]:
             y = site.apply("Transpose", y, perm=perm)
         results[len(carried) + i] = y
     return results
+
+
+def _import_batched_scan(site: Site, lengths: Value | None, *inputs: Value) -> list[Value]:
+    """In opset 8, axis 0 of every operand is a batch, and each of its rows is scanned alone."""
+    if lengths is not None:
+        raise Unsupported("Scan of opset 8 with sequence_lens is not supported")
+    first_axes = (0,) * site.attribute("num_scan_inputs")
+    directions = site.attribute("directions", first_axes)
+
+    def row(scope: Scope, values: Sequence[Value]) -> list[Value]:
+        inner = site._replace(scope=scope, like=scope.owner or site.like)
+        return _scan_body(inner, values, first_axes, directions)
+
+    return _scan(site, row, inputs, (0,) * len(inputs), (0,) * len(inputs))
+
+
+def _scan_body(
+    site: Site, inputs: Sequence[Value], axes: Sequence[int], directions: Sequence[int]
+) -> list[Value]:
+    step = partial(site.importer.graph, site.attribute("body"))
+    return _scan(site, step, inputs, axes, directions)
+
+
+def _scan(
+    site: Site, step: Body, inputs: Sequence[Value], axes: Sequence[int], directions: Sequence[int]
+) -> list[Value]:
+    """The last inputs are scanned, one along each of `axes`; those before them are carried."""
+    carried, scanned = inputs[: -len(axes)], inputs[-len(axes) :]
+    length = site.apply("Gather", site.apply("Shape", scanned[0]), axes[0])
+    last = site.apply("Sub", length, 1)
+
+    def body(scope: Scope, values: Sequence[Value]) -> list[Value]:
+        trip, go_on, *state = values
+        for x, axis, backwards in zip(scanned, axes, directions, strict=True):
+            index = (
+                site.apply("Sub", scope.capture(last), trip, within=scope) if backwards else trip
+            )
+            state.append(_element(site, scope, scope.capture(x), index, axis))
+        return [go_on, *step(scope, state)]
+
+    return _repeat(site, body, length, [_constant(site.scope, True), *carried])
 
 
 def _element(site: Site, scope: Scope, x: Value, index: Value, axis: int) -> Value:
