@@ -1,14 +1,17 @@
 """What the samples do not reach: ties, bad data, accuracy, randomness, and the table."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
-from onnx_text import floats, model, on_onnxruntime
+from onnx_text import assert_same, floats, model, on_onnxruntime
 from operator_table import PAGE, fresh_page
 from scipy import special
 
 import graphcert_ref
 from graphcert.interface import SGD, BadInput, Request, Unsupported, gradient_of
+from graphcert_ref.runtime.engine import Engine
 
 
 def one_graph(body, opset=22, **stored):
@@ -43,6 +46,49 @@ def gradient(body, x, **stored):
 )
 def test_gradients_at_ties_and_kinks(body, x, expected):
     assert gradient(body, x, repeated=[2, -1, 2]) == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ReduceMax(h, last)",
+        "y = ReduceMin(h)",
+        "n = Neg(h) y = Max(h, n, n)",
+        "y = Min(x, h)",
+        "y = GlobalMaxPool(h)",
+        "y = MaxPool<kernel_shape=[2]>(h)",
+        "p, i = MaxPool<kernel_shape=[2], strides=[2]>(h) y = MaxUnpool<kernel_shape=[2], "
+        "strides=[2]>(p, i)",
+        'n = Neg(h) y = ScatterElements<axis=2, reduction="max">(h, places, n)',
+    ],
+)
+def test_a_winner_is_found_even_if_no_two_copies_of_its_operand_are_equal(body, monkeypatch):
+    """A rerun may round differently, so here every node reads its operands a few bits off."""
+    proto = one_graph(
+        f"h = Sin(x) {body} z = Mul(y, y) loss = ReduceSum<keepdims=0>(z)",
+        x=floats(1, 2, 4),
+        last=[2],
+        places=[[[1, 1, 0, 3], [2, 0, 0, 0]]],
+    )
+    request = Request(loss="loss", anchors=[gradient_of("x")], fuse=False, inplace=False)
+    expected = graphcert_ref.compile(proto, request).run({})
+    count = itertools.count(1)
+
+    def bind(self, node, inputs, outputs, scratch):
+        factor = np.float32(1 + 2e-7 * next(count))
+        copies = [np.empty_like(x) for x in inputs]
+        kernel = node.op.bind(copies, outputs, scratch)
+
+        def run():
+            for copy, x, value in zip(copies, inputs, node.inputs, strict=True):
+                is_h = value.name == "h" or (value.producer and value.producer.op.name == "Reshape")
+                copy[...] = x * factor if is_h and x.dtype == np.float32 else x
+            kernel()
+
+        return run
+
+    monkeypatch.setattr(Engine, "bind", bind)
+    assert_same(graphcert_ref.compile(proto, request).run({}), expected, rtol=1e-4)
 
 
 def test_an_op_with_no_gradient_is_named():

@@ -48,6 +48,10 @@ class Traced:
         self.m, self.index, self.shape = m, index, shape
         self.type = m.terms[index].type
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.type)
+
     __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)

@@ -192,15 +192,27 @@ class Max(Variadic, frozen=True):
     ufunc: ClassVar[np.ufunc] = np.maximum
 
     def vjp(self, g: Emitter, dy: Tensor, y: Tensor, *operands: Tensor) -> Results:
-        best = g(self, *operands)  # not `y`: a recomputed operand may differ in its last bit
-        wins = [cast(g.Equal(x, best), y.dtype) for x in operands]
-        share = dy / g.Sum(*wins)
-        return [share * won for won in wins]
+        return [g(MaxGrad(type(self).__name__, at), dy, *operands) for at in range(len(operands))]
 
 
 @op("Min")
 class Min(Max, frozen=True):
     ufunc = np.minimum
+
+
+@op()
+class MaxGrad(Elementwise, frozen=True):
+    """One node that finds the winners anew, as an operand's reruns may differ in a last bit."""
+
+    extreme: str
+    position: int
+    standard = False
+
+    def formula(self, m: Any, dy: Any, *operands: Any) -> Any:
+        best = functools.reduce(getattr(m, self.extreme), operands)
+        wins = [m.Equal(x, best) for x in operands]
+        count = functools.reduce(operator.add, (m.Cast(won, to=dy.dtype) for won in wins))
+        return m.Where(wins[self.position], dy / count, 0)
 
 
 @op("Clip")

@@ -163,8 +163,7 @@ class Scatter(Op, frozen=True):
             scaled, all_zeros = dy * g(self, x, indices, updates), counted(x_zeros, zeros)
             dx = g.Where(g.Equal(all_zeros, x_zeros), scaled / x, 0)
             return dx, None, g.Where(g.Equal(picked(all_zeros), zeros), picked(scaled) / updates, 0)
-        y = g(self, x, indices, updates)  # afresh, as a recomputed operand may differ slightly
-        kept, won = cast(g.Equal(x, y), y.dtype), cast(g.Equal(updates, picked(y)), y.dtype)
+        kept, won = (cast(wins, dy.dtype) for wins in g.emit(ScatterWinners(self), *at.inputs))
         share = dy / counted(kept, won)
         return share * kept, None, picked(share) * won
 
@@ -176,6 +175,26 @@ class Scatter(Op, frozen=True):
         return w.node(
             "ScatterElements", x, spread, updates, axis=self.axis, reduction=self.reduction
         )
+
+
+@op()
+class ScatterWinners(Op, frozen=True):
+    """Which elements and which updates a scatter by max or min keeps. It is one node, as reruns of
+    an operand may differ in their last bits."""
+
+    scatter: Scatter
+
+    def infer(self, x: Value, indices: Value, updates: Value) -> list[Type]:
+        return [Type(np.dtype(bool), value.shape) for value in (x, updates)]
+
+    def run(self, x: Array, indices: Array, updates: Array, *, out: tuple[Array, Array]) -> None:
+        y = np.empty(x.shape, x.dtype)
+        self.scatter.run(x, indices, updates, out=y)
+        out[0][...], out[1][...] = x == y, updates == y.take(indices, self.scatter.axis)
+
+    def expand(self, g: Emitter, x: Tensor, indices: Tensor, updates: Tensor) -> Results:
+        y = g(self.scatter, x, indices, updates)
+        return g.Equal(x, y), g.Equal(updates, g(Gather(self.scatter.axis), y, indices))
 
 
 @op()

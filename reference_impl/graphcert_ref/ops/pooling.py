@@ -18,7 +18,7 @@ from graphcert_ref.ops.definition import Backward, Results, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.indexing import scatter_flat
 from graphcert_ref.ops.joining import pad
-from graphcert_ref.ops.kinds import Composed, cast
+from graphcert_ref.ops.kinds import AT_ONCE, Composed, cast
 from graphcert_ref.ops.reductions import Length
 from graphcert_ref.ops.registry import loads, op
 from graphcert_ref.ops.resampling import Resample
@@ -40,7 +40,7 @@ class MaxPool(Composed, Sliding, frozen=True):
         y = g(cls(window), x)
         if not any(source.outputs[1:]):
             return y
-        return y, g(MaxPoolIndices(window, source.attributes["storage_order"]), x, y)
+        return y, g(MaxPoolIndices(window, source.attributes["storage_order"]), x)
 
     def infer(self, x: Value) -> Type:
         return Type(x.dtype, (*x.shape[:2], *self.window.outputs))
@@ -72,10 +72,12 @@ class MaxPoolIndices(Sliding, frozen=True):
     window: Window
     storage_order: int
 
-    def infer(self, x: Value, y: Value) -> Type:
-        return Type(np.dtype(np.int64), y.shape)
+    def infer(self, x: Value) -> Type:
+        return Type(np.dtype(np.int64), (*x.shape[:2], *self.window.outputs))
 
-    def run(self, x: Array, y: Array, *, out: Array) -> None:
+    def run(self, x: Array, *, out: Array) -> None:
+        y = np.empty(out.shape, x.dtype)  # anew, as a rerun of `x` may differ in its last bits
+        pooling.maxima(AT_ONCE, self.window, x, y)
         pooling.first_maxima(self.window, x, y, bool(self.storage_order), out)
 
     def export(self, w: Writer, node: Node, *inputs: str) -> str:

@@ -22,6 +22,7 @@ from graphcert_ref.ops.elementwise import truncated_quotient
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.functions import ResultFunction, Staircase
 from graphcert_ref.ops.kinds import (
+    Rows,
     axis_of,
     cast,
     expand_to,
@@ -114,9 +115,7 @@ class ReduceMax(Reduction, frozen=True):
         return primitives.peak(x, self.axes)
 
     def spread(self, g: Emitter, dy: Tensor, x: Tensor) -> Tensor:
-        # Not `y`: a recomputed `x` may differ from the first in its last bit.
-        wins = g.Equal(x, g(type(self)(self.axes), x))
-        return g.Where(wins, dy / g(ReduceSum(self.axes), cast(wins, x.dtype)), 0)
+        return g(ReduceMaxGrad(self.axes, isinstance(self, ReduceMin)), dy, x) if self.axes else dy
 
     def export(self, w: Writer, node: Node, *inputs: str) -> str:
         if node.output.dtype != bool:
@@ -130,6 +129,21 @@ class ReduceMin(ReduceMax, frozen=True):
     def reduce(self, x: Array) -> Any:
         highest = primitives.extreme(x.dtype, highest=True)
         return np.minimum.reduce(x, self.axes, keepdims=True, initial=highest)
+
+
+@op()
+class ReduceMaxGrad(Rows, frozen=True):
+    """One node that finds the winners anew, as reruns of `x` may differ in their last bits."""
+
+    least: bool
+
+    def infer(self, dy: Value, x: Value) -> Type:
+        return x.type
+
+    def formula(self, m: Any, dy: Any, x: Any) -> Any:
+        x = -x if self.least else x
+        wins = m.Equal(x, m.ReduceMax(x, axes=self.axes))
+        return m.Where(wins, dy / m.ReduceSum(m.Cast(wins, to=dy.dtype), axes=self.axes), 0)
 
 
 @op("ReduceProd")
