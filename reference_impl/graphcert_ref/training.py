@@ -18,6 +18,7 @@ from graphcert_ref.importer.weights import reasons_to_freeze
 from graphcert_ref.ir import Names
 from graphcert_ref.ir.node import is_float
 from graphcert_ref.program import compile
+from graphcert_ref.runtime.choice import EngineName
 
 Loss = Literal["cross_entropy", "mse", "l1"]
 IGNORED_LABEL = -100
@@ -38,6 +39,7 @@ class Trainer:
         *,
         output: str | None = None,
         class_axis: int | None = None,
+        engine: EngineName = "auto",
         **options: Any,
     ) -> None:
         for name in options.keys() - set(Request.__struct_fields__):
@@ -51,7 +53,8 @@ class Trainer:
         if options.get("trainable") is None:
             options["trainable"] = [name for name, why in self._reasons.items() if not why]
         options["anchors"] = [self._loss, *(options.get("anchors") or ())]
-        self.program = compile(with_loss, Request(loss=self._loss, optimizer=optimizer, **options))
+        request = Request(loss=self._loss, optimizer=optimizer, **options)
+        self.program = compile(with_loss, request, engine=engine)
         if not self.trainable:
             raise BadInput(f"there is nothing to train:\n{self}")
 

@@ -16,8 +16,8 @@ from graphcert_ref.compiler import OPTIONAL_PASSES
 from graphcert_ref.training import Trainer
 
 pytestmark = pytest.mark.skipif(
-    not all(map(find_spec, ("torch", "transformers", "onnxscript"))),
-    reason="needs graphcert[models]",
+    not all(map(find_spec, ("torch", "transformers", "onnxscript", "llvmlite"))),
+    reason="needs graphcert[models,jit]",
 )
 
 PRETRAINED = {
@@ -26,10 +26,15 @@ PRETRAINED = {
     "distilgpt2": "distilbert/distilgpt2",
     "vit": "google/vit-base-patch16-224",
 }
-OTHERS = ["unet", "lstm_gru", "whisper", "t5", "llama", "convnext", "wav2vec2"]
+OTHERS = [
+    *("unet", "lstm_gru", "whisper", "t5", "llama", "convnext", "wav2vec2"),
+    *("swin", "mobilenet", "detr", "deberta", "mamba", "conformer"),
+]
+EVERY_PASS = {"recompute": "standard", "merge_updates": "loose", "fuse": True}
 SWITCHES = {
-    "every-pass": {"recompute": "standard", "merge_updates": "loose"},
-    "no-pass": {"disabled_passes": OPTIONAL_PASSES, "fuse": False},
+    "every-pass": {**EVERY_PASS, "engine": "numpy"},
+    "no-pass": {"disabled_passes": OPTIONAL_PASSES, "fuse": False, "engine": "numpy"},
+    "jit": {**EVERY_PASS, "engine": "jit"},
 }
 
 
@@ -74,10 +79,12 @@ def assert_same_changes(export, before, after):
         assert np.linalg.norm(new - old - expected) <= allowed, name
 
 
-def test_inference_matches_onnxruntime(network):
+@pytest.mark.parametrize("engine", ["numpy", "jit"])
+def test_inference_matches_onnxruntime(network, engine):
     export = load(*network)
     expected = on_onnxruntime(export.model, export.feeds)
-    assert_same_outputs(graphcert_ref.compile(export.model).run(export.feeds), expected)
+    program = graphcert_ref.compile(export.model, engine=engine)
+    assert_same_outputs(program.run(export.feeds), expected)
 
 
 @pytest.mark.parametrize("switches", SWITCHES)
@@ -117,7 +124,7 @@ def test_default_weights_are_pytorchs_parameters_after_folding(exporter):
 
 
 @pytest.mark.slow
-def test_published_minilm_matches_onnxruntime():
+def test_published_minilm_matches_onnxruntime_with_its_layers_outlined():
     path = downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     ids = np.random.default_rng(0).integers(1000, 30000, (8, 128))
     mask = (np.arange(128) < np.arange(16, 129, 16)[:, None]).astype(np.int64)

@@ -6,6 +6,7 @@ Both are cached, so only a first run imports torch.
 import hashlib
 import warnings
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -35,7 +36,10 @@ class Export:
 
 
 def exported(network, exporter):
-    sources = [Path(__file__), Path(__file__).with_name("torch_networks.py")]
+    here = Path(__file__)
+    files = here.parent.glob("torch_networks*.py")
+    (home,) = (file for file in files if f"def {network}(" in file.read_text(encoding="utf-8"))
+    sources = [here, here.with_name("torch_networks.py"), home]
     versions = " ".join(version(name) for name in ("torch", "transformers", "onnxscript"))
     key = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + versions.encode()).hexdigest()
     folder = cache_dir("torch-exports") / key[:16] / f"{network}-{exporter}"
@@ -44,7 +48,7 @@ def exported(network, exporter):
         if not (folder / "done").exists():
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                _export(network, exporter, folder)
+                _export(getattr(import_module(home.stem), network), exporter, folder)
             write_atomically(folder / "done", b"")
     with np.load(folder / "training.npz") as saved:
 
@@ -63,12 +67,11 @@ def exported(network, exporter):
         )
 
 
-def _export(network, exporter, folder):
+def _export(build, exporter, folder):
     import torch
-    import torch_networks
 
     torch.manual_seed(0)
-    module, feeds = getattr(torch_networks, network)()
+    module, feeds = build()
     if exporter == "dynamo":
         module.eval()  # it writes every BatchNormalization in the inference form
     # Folding, the default, renames parameters, so that only the losses can be compared.
