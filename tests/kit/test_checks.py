@@ -252,6 +252,17 @@ def test_a_check_with_nothing_to_look_at_does_not_pass(check):
         judge(check, PLAIN)
 
 
+def test_the_order_inside_a_fused_step_is_not_judged():
+    fused = step("y = Fused x", kind="fused", origins=["a", "b"], body=[step(B), step(A)])
+    with pytest.raises(NothingToCheck, match="one step"):
+        judge(order.InOrder("R", ("a", "b")), plan(fused))
+
+
+def test_results_under_a_budget_are_judged():
+    with pytest.raises(Violation, match="memory_budget=33"):
+        judge(memory.BudgetKeptOrRefused("R", 0.7), seen(anchors=WRONG, again=IN_PLACE))
+
+
 def test_an_order_is_scored_against_the_least_for_its_own_steps():
     case = graph_case(
         """g (float[4] x) => (float[1] y) {

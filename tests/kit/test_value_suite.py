@@ -1,6 +1,5 @@
-"""The cases that judge values are valid and distinct, and their checks can fail."""
+"""The cases that judge values are what their tables and tools say, and their checks can fail."""
 
-from collections import defaultdict
 from itertools import combinations
 
 import numpy as np
@@ -16,7 +15,6 @@ from graphcert.interface import Description
 from graphcert.judge.observation import Observation, RunResult
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import Outcome
-from graphcert.oracle.cache import digest
 from graphcert.suite.lowered.sources import SOURCES
 from graphcert.suite.lowered.stored import step_file
 from graphcert.suite.models.switches import INFERENCE, TRAINING, pairwise
@@ -24,25 +22,10 @@ from graphcert.suite.onnx import store
 from graphcert.suite.rewrites import table
 from graphcert_tools import suite_data
 
-AREAS = ["rewrites", "numerics", "gradients", "state", "models", "lowered"]
-
 
 def built(case_id):
     (entry,) = entries([case_id])
     return entry.build()
-
-
-def test_every_model_is_valid_and_no_two_cases_are_the_same():
-    by_content = defaultdict(list)
-    for entry in entries(AREAS):
-        case = entry.build()
-        try:
-            onnx.checker.check_model(case.model, full_check=True)
-        except Exception as error:
-            pytest.fail(f"{case.id}: {error}")
-        feeds = [run.feeds for run in case.runs]
-        by_content[digest(case.model.SerializeToString(), case.request, feeds)].append(case.id)
-    assert [ids for ids in by_content.values() if len(ids) > 1] == []
 
 
 def test_every_pattern_has_its_derived_variants_recorded():

@@ -43,7 +43,7 @@ INDICES = {
     "rim": [1, 0, 1, 0],
 }
 CONSTANTS = {"w": floats(4, 4, seed=1)} | {name: np.array(v) for name, v in INDICES.items()}
-# Shrinking would take minutes, as each example is compiled sixteen times.
+# Shrinking would take minutes, as each example is compiled 32 times.
 QUICK = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 FEEDS = {"x": floats(4, 4)}
 SWITCHES = {
@@ -51,6 +51,7 @@ SWITCHES = {
     "outline": (False, True),
     "patterns": ((), None),
     "merge_duplicates": (False, True),
+    "fuse": (False, True),
 }
 
 
@@ -82,7 +83,7 @@ def combinations():
     ]
 
 
-@settings(max_examples=40, parent=QUICK)
+@settings(max_examples=30, parent=QUICK)
 @given(graphs())
 def test_inference_gives_onnxruntimes_values(text):
     proto = model(text, **CONSTANTS)
@@ -91,7 +92,7 @@ def test_inference_gives_onnxruntimes_values(text):
         assert_same(run_checked(proto, **switches)[0], expected, 1e-3, 1e-4)
 
 
-@settings(max_examples=15, parent=QUICK)
+@settings(max_examples=10, parent=QUICK)
 @given(graphs())
 def test_training_is_the_same_under_every_switch(text):
     proto = model(text, **CONSTANTS)

@@ -8,6 +8,7 @@ from graphcert.analysis.facts import facts_of
 from graphcert.analysis.liveness import peak_bytes
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
 from graphcert.checks.bounds import ORDER_AND_BUFFERS
+from graphcert.checks.values import require_same_results
 from graphcert.interface import BadInput, Capability
 from graphcert.judge.observation import Observation
 
@@ -104,6 +105,13 @@ class DeclaredPeakIsReal(Check, frozen=True):
         return Held(f"{peak:,} bytes measured, {declared:,} declared")
 
 
+def _peak_under(evidence: Evidence, budget: int) -> int:
+    """A budget calls on transformations that nothing else does, so the results are judged too."""
+    seen = evidence.under(evidence.case.request.replace(memory_budget=budget))
+    require_same_results(evidence, seen, f"memory_budget={budget}")
+    return _planned(seen)
+
+
 class BudgetKeptOrRefused(Check, frozen=True):
     """Given this fraction of its own peak as a budget, the backend keeps to it or says so."""
 
@@ -114,7 +122,7 @@ class BudgetKeptOrRefused(Check, frozen=True):
     def judge(self, evidence: Evidence) -> Held:
         budget = max(1, int(self.fraction * _planned(evidence.seen)))
         try:
-            peak = _planned(evidence.under(evidence.case.request.replace(memory_budget=budget)))
+            peak = _peak_under(evidence, budget)
         except BadInput:
             return Held(f"{budget:,} bytes refused")
         if peak > budget:
@@ -128,9 +136,8 @@ class RefusalNamesAReachableBudget(Check, frozen=True):
     shows = ORDER_AND_BUFFERS
 
     def judge(self, evidence: Evidence) -> None:
-        request = evidence.case.request
         try:
-            evidence.under(request.replace(memory_budget=1))
+            evidence.under(evidence.case.request.replace(memory_budget=1))
         except BadInput as refusal:
             numbers = re.findall(r"\d+", str(refusal).replace(",", ""))
             least = max([1, *map(int, numbers)])
@@ -138,7 +145,7 @@ class RefusalNamesAReachableBudget(Check, frozen=True):
             raise Violation("a budget of one byte is refused", "it compiled", "over budget")
         expected = f"the budget that the refusal names, {least:,} bytes, is met"
         try:
-            peak = _planned(evidence.under(request.replace(memory_budget=least)))
+            peak = _peak_under(evidence, least)
         except BadInput as refusal:
             raise Violation(expected, str(refusal), "named budget refused") from None
         if peak > least:

@@ -24,8 +24,10 @@ class InOrder(Check, frozen=True):
     within: int | None = None
 
     def judge(self, evidence: Evidence) -> None:
-        positions = forward_positions(facts_of(evidence.plan).leaves)
+        positions = _positions(evidence)
         require_shown(self.nodes, positions)
+        if len({positions[node][-1] for node in self.nodes}) == 1:
+            raise NothingToCheck(f"{listed(self.nodes)} run as one step")
         for early, late in pairwise(self.nodes):
             distance = positions[late][-1] - positions[early][-1]
             if distance < 0:

@@ -12,7 +12,7 @@ from graphcert.cases.case import Answer, Expected
 from graphcert.cases.data import is_float
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
 from graphcert.interface import Array, Request, Unsupported
-from graphcert.judge.observation import RunResult
+from graphcert.judge.observation import Observation, RunResult
 from graphcert.judge.verdict import Basis, Part
 from graphcert.oracle.difference import difference, is_judged
 from graphcert.oracle.rounding import unit_roundoff
@@ -100,8 +100,7 @@ class SameAs(ValueCheck, frozen=True):
     def judge(self, evidence: Evidence) -> None:
         fields = msgspec.to_builtins(evidence.case.request) | msgspec.to_builtins(self.changes)
         other = evidence.under(msgspec.convert(fields, Request))
-        for at, (base, run) in enumerate(zip(other.runs, evidence.seen.runs, strict=True)):
-            _require_same(evidence, at, base, run, f"run {at + 1} beside {dict(self.changes)}")
+        require_same_results(evidence, other, str(dict(self.changes)))
 
 
 class Refused(Check, frozen=True):
@@ -137,6 +136,12 @@ class RepeatAgrees(ValueCheck, frozen=True):
         if (repeat := evidence.seen.repeat) is None:
             raise NothingToCheck("the first run was not repeated")
         _require_same(evidence, 0, evidence.seen.runs[0], repeat, "the repeat of run 1")
+
+
+def require_same_results(evidence: Evidence, other: Observation, changes: str) -> None:
+    """`other` is the same case, run under a request with those changes."""
+    for at, (base, run) in enumerate(zip(other.runs, evidence.seen.runs, strict=True)):
+        _require_same(evidence, at, base, run, f"run {at + 1} beside {changes}")
 
 
 def _anchor(run: RunResult, name: str) -> Any:

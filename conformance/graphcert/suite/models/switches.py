@@ -85,3 +85,15 @@ def training(g: CaseBuilder, network: str, settings: Mapping[str, Any]) -> None:
     g.pin(**settings, outline_threshold=0.0, merge_threshold=100)
     g.run()
     g.run()
+
+
+@case("models/defaults", network=list(NETWORKS), training=[False, True])
+def defaults(g: CaseBuilder, network: str, training: bool) -> None:
+    """No switch is set, as for most users. The backend's own choices may match no pinned row."""
+    if training:
+        train(g, network)
+        g.run()
+        g.run()
+    else:
+        g.opset = 20
+        g.output(NETWORKS[network](Sketch(g), False))

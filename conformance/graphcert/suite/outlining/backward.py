@@ -11,6 +11,7 @@ from graphcert.cases.graph_builder import GraphBuilder, Ref
 from graphcert.cases.registry import case
 from graphcert.checks.calls import SharedGraphs
 from graphcert.checks.draws import DrawsDiffer
+from graphcert.checks.reruns import Recomputed
 from graphcert.checks.steps import Steps
 from graphcert.checks.values import RightGivenMasks, SameAs
 from graphcert.interface import SGD, Adam, Capability, Optimizer, gradient_of
@@ -64,6 +65,24 @@ def trained_convs(g: CaseBuilder, normalised: bool, inplace: bool) -> None:
     g.pin(outline=True, outline_trim=False, inplace=inplace)
     g.check(SharedGraphs("OUT-6", at_least=1, needs=SWITCH))
     g.check(Steps("OUT-10", op="Conv", scope="main", exactly=0))
+
+
+@case("outlining/reruns", rule="OUT-1", form=["implicit", "explicit"])
+def reruns(g: CaseBuilder, form: str) -> None:
+    """A rerun may call the graph of its original, and must still be a second run."""
+    h, convs = g.input("x", F32, (1, 4, 2, 2)), []
+    for index in range(6):
+        h = g.Tanh(conv := pointwise_conv(g, h))
+        if index % 3 < 2:
+            g.hint(conv, recompute="recompute")
+            g.hint(h, recompute="recompute")
+            convs.append(conv.node)
+    g.train(smooth_loss(g, h))
+    g.pin(outline=True, recompute="manual", recompute_form=form)
+    g.check(
+        Recomputed("REC-9", nodes=tuple(convs), exactly=4, needs=(Capability.RECOMPUTE_MANUAL,)),
+        Steps("OUT-10", op="Conv", role="recompute", scope="main", exactly=0),
+    )
 
 
 @case(

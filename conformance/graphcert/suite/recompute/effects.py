@@ -22,6 +22,7 @@ from graphcert.suite._parts import (
     repeat_runs,
     smooth_loss,
     temporary,
+    trained,
 )
 
 WAYS: dict[str, Mapping[str, Any]] = {
@@ -72,6 +73,26 @@ def dropout(g: CaseBuilder, way: Mapping[str, Any], step: Mapping[str, Any], sho
     g.check(RightGivenMasks("REC-6"))
     if shown == "mask":
         g.check(DrawsDiffer("REC-6", anchors=tuple(anchors), across_runs=True))
+
+
+@case(
+    "recompute/dropout-of-a-weight",
+    rule="REC-6",
+    way={name: WAYS[name] for name in ("none", "all")},
+    step=STEPS,
+)
+def dropout_of_a_weight(g: CaseBuilder, way: Mapping[str, Any], step: Mapping[str, Any]) -> None:
+    """Both Dropouts read one weight and no feed, yet each draws anew for each micro-batch."""
+    h, weight, masks = g.input("x", F32, (8, 8)), trained(g, (8, 8)), []
+    for _ in range(2):
+        dropped, mask = g.Dropout(weight, 0.5, True, out=2)
+        h = g.Sin(g.Mul(h, dropped))
+        masks.append(str(mask))
+    g.train(smooth_loss(g, h), SGD(lr=0.3))
+    g.anchor(*masks)
+    g.pin(**way, **step)
+    g.compare_values = False
+    g.check(RightGivenMasks("REC-6"), DrawsDiffer("REC-6", anchors=tuple(masks)))
 
 
 @case("recompute/dropout-under-budget", rule="REC-6", tensors=[11, 14])

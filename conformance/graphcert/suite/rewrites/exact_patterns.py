@@ -58,6 +58,12 @@ def _transposed(first: Sequence[int], second: Sequence[int]) -> Build:
     return lambda g, x: g.Transpose(g.Transpose(g.Concat(x, x, x, axis=1), perm=first), perm=second)
 
 
+def _spelt_log_softmax(g: CaseBuilder, x: Ref) -> Ref:
+    shifted = g.Sub(x, g.ReduceMax(x, [2]))
+    result: Ref = g.Sub(shifted, g.Log(g.ReduceSum(g.Exp(shifted), [2])))
+    return result
+
+
 _TWO = {"Transpose": 2}
 _CANCEL = "TransposeToIdentityOrReshape"
 REWRITES = {
@@ -65,7 +71,7 @@ REWRITES = {
     "identity_bypassed": Rewrite(
         "PostNRepl", lambda g, x: g.Identity(x), {"Identity": 1}, {"Identity": 0}
     ),
-    "zero_pad": _no_op("Pad", _zero_pad),
+    "zero_pad": _no_op("Pad", lambda g, x: g.Pad(x, [0] * 6, 1.0)),
     "trivial_gather": _no_op("Gather", lambda g, x: g.Gather(x, [0], axis=1)),
     "scale_by_one": _no_op("Scale", lambda g, x: g.Scale(x, 1.0)),
     "transpose_in_order": _no_op("Transpose", lambda g, x: g.Transpose(x, perm=[0, 1, 2])),
@@ -79,6 +85,9 @@ REWRITES = {
     "padded_sum": Rewrite("PadSum", _padded_sum(1), {"Sum": 1}, {"Sum": 0, "Concat": 1}),
     "padded_sum_overlaps": Rewrite("PadSum", _padded_sum(0), {"Sum": 1}, {"Sum": 1}),
     "padded_with_ones": Rewrite("PadSum", _padded_sum(1, 1.0), {"Sum": 1}, {"Sum": 1}),
+    "log_softmax": Rewrite(
+        "LogSoftmax", _spelt_log_softmax, {"Exp": 1}, {"Exp": 0, "LogSoftmax": 1}
+    ),
     "transposes_cancel": Rewrite(
         _CANCEL, _transposed([1, 2, 0], [2, 0, 1]), _TWO, {"Transpose": 0}
     ),
@@ -152,6 +161,19 @@ def sub_gradient(g: CaseBuilder) -> None:
     g.anchor(gradient_of("x"), gradient_of("y"))
     g.pin()
     g.check(Steps("PAT-2", op="Neg", role="gradient", exactly=1))
+
+
+@case("rewrites/exact-softmax-gradient", rule="PAT-1", obstacle=["none", "device", "anchor"])
+def softmax_gradient(g: CaseBuilder, obstacle: str) -> None:
+    """LogSoftmax and the likelihood become one op, unless they are apart or the first is wanted."""
+    scores = g.LogSoftmax(g.input("x", F32, (3, 3)), axis=1)
+    loss = g.NegativeLogLikelihoodLoss(scores, g.const([2, 0, 2]), reduction="sum")
+    g.train(loss)
+    g.anchor(loss, gradient_of("x"), *([scores] if obstacle == "anchor" else []))
+    g.hint(scores, device=0)
+    g.hint(loss, device=int(obstacle == "device"))
+    g.pin(patterns=("SoftmaxGradDirect",))
+    g.check(Steps("PAT-2", op="LogSoftmax", role="forward", exactly=int(obstacle != "none")))
 
 
 @case("rewrites/exact-excluded-identities", rule="PAT-1")

@@ -170,7 +170,7 @@ def priority(
     nodes = [
         g.op(op, row(g, 4, name)) for op, name in zip(("Sin", "Tanh", "Relu"), "xyz", strict=True)
     ]
-    g.output(g.Sum(*nodes))
+    g.output(*nodes)  # a node that was fused into a reader would no longer be ready
     chain = [nodes[index] for index in order]
     for value, rank in zip(chain, priorities, strict=True):
         g.hint(value, schedule_priority=rank)

@@ -17,6 +17,7 @@ from graphcert.checks.placement import (
 )
 from graphcert.checks.plan import PlanIsTight
 from graphcert.checks.reruns import Recomputed
+from graphcert.checks.steps import Steps
 from graphcert.checks.values import Equals, Refused, RightGivenMasks
 from graphcert.interface import SGD, Adam, Capability, gradient_of
 from graphcert.suite._parts import (
@@ -161,6 +162,21 @@ def pipeline(
         g.check(Recomputed("REC-5", at_least=1, needs=(*PIPELINE, Capability.RECOMPUTE_PIPELINE)))
 
 
+@case("training/pipeline-stashes", rule="TRN-7", recompute=["none", "pipeline"])
+def pipeline_stashes(g: CaseBuilder, recompute: str) -> None:
+    """Each stage before the loss's keeps two results, or else reruns from its one input."""
+
+    def stage(g: CaseBuilder, h: Sequence[Ref]) -> Ref:
+        start = h[-1] if len(h) > 1 else g.Add(h[0], trained(g, (3, 3)))
+        result: Ref = g.Scale(g.Sigmoid(g.Sigmoid(start)), 1.55)
+        return result
+
+    _staged(g, stage, (0, 1, 2), training=True)
+    g.pin(pipeline=True, accumulation=6, recompute=recompute)
+    count = 4 if recompute == "none" else 2
+    g.check(*(Steps("TRN-10", op=op, exactly=count) for op in ("Stash", "Restore")))
+
+
 PIPELINED_STEPS: dict[str, Mapping[str, Any]] = {
     "least_depth": {"accumulation": 5},
     "several_batches": {"accumulation": 5, "batches_per_step": 2},
@@ -259,5 +275,15 @@ def pipeline_refused(g: CaseBuilder, wrong: tuple[Mapping[str, Any], Mapping[str
     stages = _of_matmuls(g, _staged(g, STAGES["chain"], (0, 1, 2), training=True))
     g.pin(pipeline=True, **wrong[0])
     g.hint(list(stages)[-1], **wrong[1])
+    g.compare_values = False
+    g.check(Refused("TRN-10"))
+
+
+@case("training/pipeline-one-stage", device=[None, 0])
+def pipeline_one_stage(g: CaseBuilder, device: int | None) -> None:
+    """With no devices, or only one, there is nothing to overlap."""
+    g.output(g.Tanh(g.input("x", F32, [2])))
+    g.hint(g.outputs[0], device=device)
+    g.pin(pipeline=True, batches_per_step=4)
     g.compare_values = False
     g.check(Refused("TRN-10"))

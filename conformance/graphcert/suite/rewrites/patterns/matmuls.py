@@ -57,7 +57,7 @@ def matmul_add(s: Sketch, x: Ref, weight: Any = (4, 4), bias: Any = (4,), op: st
 
 @pattern(
     (4, 4),
-    unmoved=miss(perms=([0, 1], None)),
+    unmoved=miss(perms=([0, 1], None), other=(4, 3)),
     second=miss(perms=(None, [1, 0])),
     second_unmoved=miss(perms=(None, [0, 1])),
     both=miss(perms=([1, 0], [1, 0])),

@@ -116,7 +116,7 @@ def slices_split(s: Sketch, x: Ref, parts: Any) -> Any:
 
 @pattern(
     SQUARE,
-    reordered=miss(order=(0, 2, 1)),
+    reordered=miss(order=(1, 2, 0)),
     one_left_out=miss(order=(0, 1)),
     one_twice=miss(order=(0, 1, 1)),
     one_more=miss(order=(0, 1, 2, 0)),
@@ -135,7 +135,7 @@ def split_concat(
 @pattern(
     (2, 6),
     other_sizes=miss(sizes=[4, 2]),
-    other_axis=miss(axis=1),
+    other_axis=miss(axis=-1),
     halves=miss(sizes=None),
     sliced=miss(parts=[_cut(0, 2), _cut(2, 6)]),
     sliced_across=miss(parts=[_cut(1, 3), _cut(0, 4)]),
