@@ -56,7 +56,9 @@ def _implied(case: Case) -> Iterator[Check]:
     if request.optimizer is not None:
         yield UpdatesFollowReads("SCH-5")
     if request.loss is not None and request.recompute in ("none", "manual"):
-        unmarked = [n for n in nodes if hints[n.name].recompute != "recompute"]
-        if kept := tuple(node.name for node in unmarked if node.op_type in _COSTLY):
+        may_add = request.recompute == "manual" and request.memory_budget is not None
+        safe = ("checkpoint",) if may_add else ("checkpoint", None)
+        costly = [node.name for node in nodes if node.op_type in _COSTLY]
+        if kept := tuple(name for name in costly if hints[name].recompute in safe):
             needs = (Capability.RECOMPUTE_MANUAL, Capability.PLAN_ORIGINS)
             yield Recomputed("REC-3", nodes=kept, exactly=0, needs=needs)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import product
 
 import numpy as np
 from onnx import ModelProto, NodeProto
@@ -151,5 +152,7 @@ class Importer:
             if graph is not None and earlier and later:
                 if graph is not other:
                     raise BadInput(f"{rule.before!r} and {rule.after!r} are in different graphs")
-                for node in later:
-                    graph.order(earlier[-1], node, rule.tied and node is later[0])
+                # Every pair, since any one of a node's parts may prove dead and be pruned.
+                for first, second in product(earlier, later):
+                    graph.order(first, second)
+                graph.order(earlier[-1], later[0], rule.tied)

@@ -92,7 +92,8 @@ class NodeImporter:
             label = proto.name or like.name or next(iter(proto.output), "")
             raise BadInput(f"node {label!r} ({proto.op_type}): {error}") from error
         if self.request.ordering and not scope.in_function:
-            self.made[proto.name] = (graph, graph.nodes[first_new:])
+            parts = [node for node in graph.nodes[first_new:] if not node.op.updates()]
+            self.made[proto.name] = (graph, parts)
         return named
 
     def _template(self, proto: NodeProto, scope: Scope) -> Node:

@@ -131,7 +131,11 @@ def _joint_loops(earlier: _Group, later: _Group, reader: Node) -> _Loops | None:
         return None
     if _spent(earlier.nodes + later.nodes, a.shape) > _MOST_SPENT:
         return None
-    if a.axes and not (a.aligner or b.axes) and b.shape == reduced_shape(a.shape, a.axes):
+    if (
+        a.axes
+        and not (a.aligner or b.aligner or b.axes)
+        and b.shape == reduced_shape(a.shape, a.axes)
+    ):
         # Arithmetic on each row's statistics.
         return a if Trait.REDUCTION not in reader.op.traits and len(later.nodes) == 1 else None
     if a.shape != b.shape or (a.axes and b.axes and a.axes != b.axes):

@@ -10,7 +10,7 @@ from graphcert.cases.registry import case
 from graphcert.checks.order import InOrder
 from graphcert.checks.values import Refused
 from graphcert.interface import Capability, Ordering
-from graphcert.suite._parts import ALL_ON, dense, mixed, names, smooth_loss, temporary
+from graphcert.suite._parts import ALL_ON, batch_norm, dense, mixed, names, smooth_loss, temporary
 from graphcert.suite.scheduling.shapes import folded, row
 
 ORDERING = (Capability.ORDERING,)
@@ -98,6 +98,16 @@ def _forward_pass_of_training(g: CaseBuilder) -> Sequence[Ref]:
     return [b, a]
 
 
+def _running_statistics(g: CaseBuilder) -> Sequence[Ref]:
+    """The norm also moves its statistics, and a pass merges those updates."""
+    x = row(g, 4)
+    other = g.Sin(dense(g, x))
+    norm = batch_norm(g, dense(g, g.input("batch", x.dtype, (4, 4))))
+    g.train(smooth_loss(g, g.Mul(other, norm)))
+    g.ask(merge_updates="all")
+    return [norm, other]
+
+
 CONSTRAINED: dict[str, Callable[[CaseBuilder], Sequence[Ref]]] = {
     "against_memory": _against_memory,
     "against_priority": _against_priority,
@@ -107,6 +117,9 @@ CONSTRAINED: dict[str, Callable[[CaseBuilder], Sequence[Ref]]] = {
     "through_replaced_op": _through(lambda g, h: g.Sum(h, h)),
     "through_expanded_op": _through(lambda g, h: g.Gemm(h, h, h, alpha=0.5)),
     "through_split": _through(lambda g, h: g.Split(h, num_outputs=2, out=2)[1]),
+    "through_unread_result": _through(lambda g, h: g.TopK(h, [2], out=2)[0]),
+    "through_unread_part": _through(lambda g, h: g.Split(h, num_outputs=2, out=2)[0]),
+    "running_statistics": _running_statistics,
     "duplicates": _duplicates,
     "inside_repeated_blocks": _inside_repeated_blocks,
     "forward_pass_of_training": _forward_pass_of_training,
