@@ -1,7 +1,7 @@
 """Pieces that the structural areas build their graphs from."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ F32 = "float32"
 SQUARE = (4, 4)
 """Square and all alike, so that a wrong operand or buffer gives wrong numbers and no error."""
 
+_Builder = TypeVar("_Builder", bound=Callable[..., Any])
 Unary = Callable[[GraphBuilder, Ref], Ref]
 
 # Exposing an inner value can hide a fault, or cause one.
@@ -28,6 +29,11 @@ ALL_ON: Mapping[str, Any] = {
 }
 """The passes that run after recompute and scheduling, and could undo their work."""
 OTHER_PASSES: Mapping[str, Mapping[str, Any]] = {"alone": {}, "all_passes": ALL_ON}
+
+
+def by_name(*builders: _Builder) -> dict[str, _Builder]:
+    """An axis whose labels are these functions' names."""
+    return {builder.__name__.lstrip("_"): builder for builder in builders}
 
 
 def names(values: Iterable[Ref]) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from graphcert.suite._parts import (
     EXPOSED,
     F32,
     SQUARE,
+    by_name,
     cut,
     expose,
     mixed,
@@ -105,23 +106,20 @@ def _parts_are_written_in_place(g: CaseBuilder, join: Join, a: Ref, b: Ref) -> S
     return [b]
 
 
-ASSEMBLIES: dict[str, Assembly] = {
-    assembly.__name__[1:]: assembly
-    for assembly in (
-        _part_read_after_the_whole_is_written,
-        _whole_read_after_a_part_is_written,
-        _part_in_two_wholes,
-        _parts_swapped,
-        _part_twice,
-        _part_is_an_input,
-        _part_is_a_constant,
-        _part_is_a_view,
-        _nested,
-        _growing,
-        _early_part_outlives_temporaries,
-        _parts_are_written_in_place,
-    )
-}
+ASSEMBLIES: dict[str, Assembly] = by_name(
+    _part_read_after_the_whole_is_written,
+    _whole_read_after_a_part_is_written,
+    _part_in_two_wholes,
+    _parts_swapped,
+    _part_twice,
+    _part_is_an_input,
+    _part_is_a_constant,
+    _part_is_a_view,
+    _nested,
+    _growing,
+    _early_part_outlives_temporaries,
+    _parts_are_written_in_place,
+)
 
 
 @case("inplace/concat", rule="INP-13", assembly=ASSEMBLIES, axis=[0, 1], exposed=EXPOSED)

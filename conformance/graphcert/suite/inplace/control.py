@@ -10,6 +10,7 @@ from graphcert.suite._parts import (
     SQUARE,
     Unary,
     both_ways,
+    by_name,
     expose,
     if_else,
     local_function,
@@ -204,33 +205,30 @@ def _function_writes_its_own_result(g: CaseBuilder, write: Unary) -> Sequence[Re
     return [late]
 
 
-ACROSS_GRAPHS: dict[str, Hazard] = {
-    hazard.__name__[1:]: hazard
-    for hazard in (
-        _branch_writes_outer_value,
-        _branch_reads_after_outer_write,
-        _inner_branch_reads_after_outer_write,
-        _branch_passes_value_through,
-        _branch_returns_a_constant,
-        _loop_writes_outer_value,
-        _loop_writes_view_of_outer_value,
-        _loop_writes_its_initial_value,
-        _initial_value_is_also_read_inside,
-        _one_initial_value_for_two,
-        _loop_starts_from_a_constant,
-        _carried_values_swap,
-        _carried_values_rotate,
-        _old_carried_value_is_read_late,
-        _stacked_value_is_carried_too,
-        _loop_runs_no_trips,
-        _inner_loop_writes_outer_carried_value,
-        _scan_writes_its_slice,
-        _function_writes_its_argument,
-        _function_gets_one_value_twice,
-        _function_returns_a_view,
-        _function_writes_its_own_result,
-    )
-}
+ACROSS_GRAPHS: dict[str, Hazard] = by_name(
+    _branch_writes_outer_value,
+    _branch_reads_after_outer_write,
+    _inner_branch_reads_after_outer_write,
+    _branch_passes_value_through,
+    _branch_returns_a_constant,
+    _loop_writes_outer_value,
+    _loop_writes_view_of_outer_value,
+    _loop_writes_its_initial_value,
+    _initial_value_is_also_read_inside,
+    _one_initial_value_for_two,
+    _loop_starts_from_a_constant,
+    _carried_values_swap,
+    _carried_values_rotate,
+    _old_carried_value_is_read_late,
+    _stacked_value_is_carried_too,
+    _loop_runs_no_trips,
+    _inner_loop_writes_outer_carried_value,
+    _scan_writes_its_slice,
+    _function_writes_its_argument,
+    _function_gets_one_value_twice,
+    _function_returns_a_view,
+    _function_writes_its_own_result,
+)
 
 
 @case(

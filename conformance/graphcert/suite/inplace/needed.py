@@ -16,6 +16,7 @@ from graphcert.suite._parts import (
     F32,
     SQUARE,
     Unary,
+    by_name,
     expose,
     mixed,
     numbers,
@@ -149,25 +150,22 @@ def _fused_reader(g: CaseBuilder, write: Unary) -> Sequence[Ref]:
     return [late]
 
 
-STILL_NEEDED: dict[str, Hazard] = {
-    hazard.__name__[1:]: hazard
-    for hazard in (
-        _residual,
-        _next_op_reads_both,
-        _reader_listed_later,
-        _reader_listed_earlier,
-        _reader_waits_for_another_input,
-        _two_writers,
-        _crossed_writers,
-        _read_much_later,
-        _needed_midway_through_a_chain,
-        _read_twice_by_one_op,
-        _third_operand,
-        _duplicates_merged_first,
-        _no_op_removed_first,
-        _fused_reader,
-    )
-}
+STILL_NEEDED: dict[str, Hazard] = by_name(
+    _residual,
+    _next_op_reads_both,
+    _reader_listed_later,
+    _reader_listed_earlier,
+    _reader_waits_for_another_input,
+    _two_writers,
+    _crossed_writers,
+    _read_much_later,
+    _needed_midway_through_a_chain,
+    _read_twice_by_one_op,
+    _third_operand,
+    _duplicates_merged_first,
+    _no_op_removed_first,
+    _fused_reader,
+)
 
 
 @case(

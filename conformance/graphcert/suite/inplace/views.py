@@ -11,6 +11,7 @@ from graphcert.suite._parts import (
     F32,
     SQUARE,
     Unary,
+    by_name,
     cut,
     expose,
     flipped,
@@ -83,17 +84,14 @@ def _view_is_an_output(g: CaseBuilder, view: Unary) -> Sequence[Ref]:
     return [written]
 
 
-ARRANGEMENTS: dict[str, Hazard] = {
-    hazard.__name__[1:]: hazard
-    for hazard in (
-        _write_view_read_source,
-        _write_source_read_view,
-        _view_chosen_last,
-        _two_views_of_one_source,
-        _view_outlives_source,
-        _view_is_an_output,
-    )
-}
+ARRANGEMENTS: dict[str, Hazard] = by_name(
+    _write_view_read_source,
+    _write_source_read_view,
+    _view_chosen_last,
+    _two_views_of_one_source,
+    _view_outlives_source,
+    _view_is_an_output,
+)
 
 
 @case("inplace/view", rule="INP-2", arrangement=ARRANGEMENTS, view=VIEWS, exposed=EXPOSED)

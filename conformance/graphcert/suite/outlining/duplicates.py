@@ -17,6 +17,7 @@ from graphcert.suite._parts import (
     SQUARE,
     Unary,
     both_ways,
+    by_name,
     expose,
     if_else,
     local_function,
@@ -118,26 +119,23 @@ def _string_attributes(g: CaseBuilder, h: Ref) -> None:
         g.output(g.Mul(h, g.Cast(strings, to=TensorProto.FLOAT)))
 
 
-DUPLICATES: dict[str, Callable[[CaseBuilder, Ref], None]] = {
-    shape.__name__[1:]: shape
-    for shape in (
-        _both_are_outputs,
-        _first_is_an_output,
-        _second_is_an_output,
-        _both_feed_one_op,
-        _chains,
-        _each_is_overwritten,
-        _other_results_are_used,
-        _only_one_has_the_optional_result,
-        _equal_allocations,
-        _equal_constant_outputs,
-        _twin_is_read_by_a_branch,
-        _twins_in_sibling_branches,
-        _branches_capture_other_values,
-        _loops_differ_in_trips,
-        _string_attributes,
-    )
-}
+DUPLICATES: dict[str, Callable[[CaseBuilder, Ref], None]] = by_name(
+    _both_are_outputs,
+    _first_is_an_output,
+    _second_is_an_output,
+    _both_feed_one_op,
+    _chains,
+    _each_is_overwritten,
+    _other_results_are_used,
+    _only_one_has_the_optional_result,
+    _equal_allocations,
+    _equal_constant_outputs,
+    _twin_is_read_by_a_branch,
+    _twins_in_sibling_branches,
+    _branches_capture_other_values,
+    _loops_differ_in_trips,
+    _string_attributes,
+)
 
 
 @case(

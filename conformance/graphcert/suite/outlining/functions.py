@@ -13,6 +13,7 @@ from graphcert.suite._parts import (
     F32,
     SQUARE,
     both_ways,
+    by_name,
     expose,
     if_else,
     local_function,
@@ -213,32 +214,29 @@ def _sibling_branches_reuse_names(g: CaseBuilder, h: Ref) -> Ref:
     return _pair(g, choice("Sin"), choice("Cos"))
 
 
-SCOPES: dict[str, Callable[[CaseBuilder, Ref], Ref]] = {
-    shape.__name__[1:]: shape
-    for shape in (
-        _attribute_differs_by_call,
-        _attribute_renamed,
-        _attribute_names_swapped,
-        _attribute_left_out,
-        _attribute_has_a_default,
-        _attribute_used_in_a_branch,
-        _called_in_a_branch,
-        _called_in_a_loop,
-        _holds_a_loop,
-        _nested_calls,
-        _inner_name_is_used_outside,
-        _arguments_have_each_others_names,
-        _results_have_each_others_names,
-        _result_unused_at_one_call,
-        _parameter_unused,
-        _optional_argument_left_out,
-        _called_with_other_shapes,
-        _called_with_a_constant,
-        _named_like_a_standard_op,
-        _overloads,
-        _sibling_branches_reuse_names,
-    )
-}
+SCOPES: dict[str, Callable[[CaseBuilder, Ref], Ref]] = by_name(
+    _attribute_differs_by_call,
+    _attribute_renamed,
+    _attribute_names_swapped,
+    _attribute_left_out,
+    _attribute_has_a_default,
+    _attribute_used_in_a_branch,
+    _called_in_a_branch,
+    _called_in_a_loop,
+    _holds_a_loop,
+    _nested_calls,
+    _inner_name_is_used_outside,
+    _arguments_have_each_others_names,
+    _results_have_each_others_names,
+    _result_unused_at_one_call,
+    _parameter_unused,
+    _optional_argument_left_out,
+    _called_with_other_shapes,
+    _called_with_a_constant,
+    _named_like_a_standard_op,
+    _overloads,
+    _sibling_branches_reuse_names,
+)
 
 
 @case("outlining/scopes", rule="OUT-4", shape=SCOPES, exposed=EXPOSED)

@@ -15,6 +15,7 @@ from graphcert.suite._parts import (
     F32,
     OTHER_PASSES,
     SQUARE,
+    by_name,
     cut,
     dense,
     local_function,
@@ -186,26 +187,23 @@ def _function(g: CaseBuilder, h: Ref) -> tuple[Ref, Sequence[Ref]]:
     return marked, []
 
 
-REGIONS: dict[str, Region] = {
-    region.__name__[1:]: region
-    for region in (
-        _chain,
-        _diamond,
-        _several_backward_readers,
-        _two_regions,
-        _skip_connection,
-        _not_needed,
-        _off_the_path,
-        _anchored,
-        _reads_the_feed,
-        _operand_has_a_later_writer,
-        _reads_only_a_weight,
-        _bias_is_updated_early,
-        _through_views,
-        _several_results,
-        _function,
-    )
-}
+REGIONS: dict[str, Region] = by_name(
+    _chain,
+    _diamond,
+    _several_backward_readers,
+    _two_regions,
+    _skip_connection,
+    _not_needed,
+    _off_the_path,
+    _anchored,
+    _reads_the_feed,
+    _operand_has_a_later_writer,
+    _reads_only_a_weight,
+    _bias_is_updated_early,
+    _through_views,
+    _several_results,
+    _function,
+)
 _COUNTED = (
     _chain,
     _diamond,

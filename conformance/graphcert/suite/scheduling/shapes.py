@@ -11,7 +11,7 @@ from onnx import NodeProto
 
 from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.graph_builder import Ref
-from graphcert.suite._parts import F32, mixed
+from graphcert.suite._parts import F32, by_name, mixed
 
 Shape = Callable[[CaseBuilder], Sequence[Ref]]
 """Sets the outputs, and returns inner values that may be exposed too."""
@@ -139,24 +139,21 @@ def _other_widths(g: CaseBuilder) -> Sequence[Ref]:
     return [small]
 
 
-SHAPES: dict[str, Shape] = {
-    shape.__name__.lstrip("_"): shape
-    for shape in (
-        fan,
-        bulges,
-        late_readers,
-        tree,
-        _hardest_first,
-        _valleys,
-        _greedy_trap,
-        _large_input,
-        _large_output,
-        _skips,
-        _grid,
-        _several_results,
-        _other_widths,
-    )
-}
+SHAPES: dict[str, Shape] = by_name(
+    fan,
+    bulges,
+    late_readers,
+    tree,
+    _hardest_first,
+    _valleys,
+    _greedy_trap,
+    _large_input,
+    _large_output,
+    _skips,
+    _grid,
+    _several_results,
+    _other_widths,
+)
 
 
 def relist(g: CaseBuilder, how: str) -> None:
