@@ -49,12 +49,21 @@ family(
             for op in ("LeakyRelu", "Elu", "Celu", "ThresholdedRelu")
         },
         "hardsigmoid": on("HardSigmoid", X, values=WIDE, alpha=0.3, beta=0.4),
+        "shrink": on("Shrink", X, values=WIDE, lambd=1.0, bias=0.3),
         "gelu_tanh": on("Gelu", X, values=WIDE, approximate="tanh"),
         "clip": on("Clip", X, values=WIDE, min=-1.0, max=2.0),
         "clip_bounds": lambda s: s.Clip(s.fed(*X, values=WIDE), s.fed(values=-1), s.fed(values=2)),
         "cast": lambda s: s.cast(s.cast(s.fed(*X), "float64"), "float32"),
     },
     opset=20,
+)
+
+family(
+    "opset24",
+    "GRD-1",
+    "The derivative of Swish has its attribute in two places.",
+    {"swish": on("Swish", X, values=WIDE, alpha=0.6)},
+    opset=24,
 )
 
 _BROADCASTS = {"row": (X, (3,)), "both": ((3, 1), (2, 1, 3)), "scalar_first": ((), X)}

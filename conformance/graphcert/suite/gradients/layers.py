@@ -56,6 +56,12 @@ family(
         "average-ceil": on("AveragePool", (1, 2, 5), kernel_shape=[2], strides=[2], ceil_mode=1),
         "global_average": on("GlobalAveragePool", (2, 2, 2, 3)),
         "global_max": on("GlobalMaxPool", (2, 2, 2, 3)),
+        "lp": on("LpPool", (1, 2, 5), kernel_shape=[3], p=3),
+        "unpool": lambda s: s.MaxUnpool(
+            *s.MaxPool(s.fed(1, 1, 4, 4), kernel_shape=[2, 2], strides=[2, 2], out=2),
+            kernel_shape=[2, 2],
+            strides=[2, 2],
+        ),
     },
 )
 
@@ -84,8 +90,22 @@ family(
         "group": on("GroupNormalization", (2, 4, 3), (4,), (4,), num_groups=2),
         "rms": on("RMSNormalization", CUBE, (3,), epsilon=0.1),
         "l2": on("LpNormalization", (3, 3), axis=0),
+        "local_response": on("LRN", (4, 4, 1, 2), size=3, alpha=0.5),
+        "mean_variance": on("MeanVarianceNormalization", (2, 2, 2, 2)),
     },
     opset=23,
+)
+
+family(
+    "signal",
+    "GRD-1",
+    "A one-sided transform drops half of the spectrum, and frames that overlap share samples.",
+    {
+        "dft": on("DFT", (1, 5, 2)),
+        "dft-inverse": on("DFT", (1, 4, 2), inverse=1),
+        "dft-onesided": on("DFT", (1, 6, 1), onesided=1),
+        "stft": lambda s: s.STFT(s.fed(1, 8, 1), s.c(2, "int64"), s.fed(4)),
+    },
 )
 
 HEADS = (1, 2, 3, 2)

@@ -3,12 +3,17 @@
 import numpy as np
 
 from graphcert.suite._sketch import END
-from graphcert.suite.gradients.common import family, on
+from graphcert.suite.gradients.common import Forward, family, on
 
 CUBE = (3, 3, 3)
 SQUARE = (3, 3)
 IMAGE = (1, 2, 3, 3)
 TWICE = [[0, 2, 2], [0, 0, 2]]
+
+
+def _scatter_twice(reduction: str) -> Forward:
+    return lambda s: s.ScatterElements(s.fed(*SQUARE), TWICE, s.fed(2, 3), reduction=reduction)
+
 
 family(
     "move",
@@ -29,6 +34,7 @@ family(
         "pad-value": lambda s: s.Pad(s.fed(*SQUARE), [1, 0, 2, 1], s.fed()),
         "pad-crop": on("Pad", SQUARE, pads=[-1, 1, 0, -1]),
         "trilu": on("Trilu", SQUARE, k=np.int64(1), upper=0),
+        "reverse_sequence": lambda s: s.ReverseSequence(s.fed(3, 2), [3, 2]),
         "depth_to_space": on("DepthToSpace", (1, 8, 1, 2), blocksize=2),
         "depth_to_space-crd": on("DepthToSpace", (1, 8, 1, 2), blocksize=2, mode="CRD"),
         "space_to_depth": on("SpaceToDepth", (1, 2, 2, 4), blocksize=2),
@@ -58,8 +64,9 @@ family(
         "scatter_nd-add": lambda s: s.ScatterND(
             s.fed(*SQUARE), [[2], [2]], s.fed(2, 3), reduction="add"
         ),
-        "scatter_elements-add": lambda s: s.ScatterElements(
-            s.fed(*SQUARE), TWICE, s.fed(2, 3), reduction="add"
+        **{f"scatter_elements-{how}": _scatter_twice(how) for how in ("add", "mul", "max", "min")},
+        "grid_sample": lambda s: s.GridSample(
+            s.fed(*IMAGE), s.c([[[[-0.3, 0.4], [0.2, 0.3], [0.9, -0.4]]]])
         ),
         "tile": on("Tile", (2, 3), repeats=[3, 2]),
         **{
