@@ -100,7 +100,8 @@ def attach_loss(
     """A copy with one more input, `target`, and one more output: the mean loss, called `name`.
 
     For cross-entropy, `output` holds logits and the target int64 class numbers. The classes are on
-    the last axis, or on axis 1 if there are four or more, as in `[N, C, H, W]`.
+    the last axis, or on axis 1 if there are four or more, as in `[N, C, H, W]`. If a Softmax over
+    the classes makes `output`, the logits are its operand.
     """
     return _attach(with_parameters_apart(open_model(model)), loss, output, target, name, class_axis)
 
@@ -157,21 +158,29 @@ def _attach(
         nodes.append(helper.make_node(op_type, inputs, [made], made, **attributes))
         return made
 
+    def integers(values: list[int]) -> str:
+        return add("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
+
+    def like_target(broadcast: str) -> str:
+        """Fails if the target was stretched, as symbolic sizes would otherwise allow."""
+        return add("Reshape", broadcast, add("Shape", target))
+
     targets = ValueInfoProto(name=target, type=result.type)
     if loss == "cross_entropy":
         dims = targets.type.tensor_type.shape.dim
         rank, axis = len(dims), _class_axis(len(dims), class_axis)
         del dims[axis]
         targets.type.tensor_type.elem_type = TensorProto.INT64
-        scores, labels = result.name, target
+        scores, labels = _logits(model, result.name, rank, axis), target
         if axis != 1:
-            last = add("Transpose", scores, perm=[*range(axis), *range(axis + 1, rank), axis])
-            flat = add("Constant", value=numpy_helper.from_array(np.array([-1], np.int64)))
-            scores, labels = add("Flatten", last, axis=rank - 1), add("Reshape", labels, flat)
+            others = [*range(axis), *range(axis + 1, rank)]
+            shape = add("Gather", add("Shape", scores), integers(others))
+            labels = add("Reshape", like_target(add("Expand", target, shape)), integers([-1]))
+            scores = add("Flatten", add("Transpose", scores, perm=[*others, axis]), axis=rank - 1)
         add("SoftmaxCrossEntropyLoss", scores, labels, ignore_index=IGNORED_LABEL)
     else:
-        # Where sizes are symbolic, Sub alone would broadcast a target of the wrong shape.
-        error = add("Sub", result.name, add("Reshape", target, add("Shape", result.name)))
+        error = like_target(add("Sub", result.name, target))
+        error = add("Reshape", error, add("Shape", result.name))
         add(
             "ReduceMean",
             add("Mul", error, error) if loss == "mse" else add("Abs", error),
@@ -182,6 +191,21 @@ def _attach(
     graph.input.append(targets)
     graph.output.append(helper.make_tensor_value_info(name, result.type.tensor_type.elem_type, []))
     return model
+
+
+def _logits(model: ModelProto, output: str, rank: int, axis: int) -> str:
+    """A classifier that ends in Softmax is trained on what goes into it."""
+    producers = {name: node for node in model.graph.node for name in node.output}
+    node = producers.get(output)
+    while node is not None and node.op_type == "Identity":
+        node = producers.pop(node.input[0], None)
+    if node is None or node.op_type != "Softmax":
+        return output
+    flattens = opsets_of(model)[""] < 13  # everything from `axis` on is then one row
+    first = next((a.i for a in node.attribute if a.name == "axis"), 1 if flattens else -1) % rank
+    sizes = _result(model, output).type.tensor_type.shape.dim
+    is_alone = not flattens or all(size.dim_value == 1 for size in sizes[first + 1 :])
+    return node.input[0] if first == axis and is_alone else output
 
 
 def _at_opset_with_losses(original: ModelProto) -> ModelProto:

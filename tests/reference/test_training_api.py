@@ -8,7 +8,7 @@ from scipy import special
 
 import graphcert_ref
 from graphcert import SGD, Adam, Request
-from graphcert.interface import BadInput
+from graphcert.interface import BadInput, Unsupported
 from graphcert_ref.training import Trainer, attach_loss, with_weights
 
 
@@ -155,3 +155,49 @@ def test_a_bad_target_changes_no_weight(loss, target):
     with pytest.raises(BadInput):
         trainer.step({"x": floats(3, 4)}, target)
     np.testing.assert_array_equal(trainer.program.weights()["w"], floats(4, 4))
+
+
+@pytest.mark.parametrize(
+    ("loss", "output", "target"),
+    [
+        ("mse", (2, 3, 4), (3, 2, 4)),
+        ("l1", (2, 3, 4), (2, 1, 4)),
+        ("mse", (2, 1, 4), (2, 3, 4)),
+        ("mse", (3, 1, 4), (1, 3, 4)),
+        ("cross_entropy", (2, 3, 4), (3, 2)),
+        ("cross_entropy", (2, 3, 4), (2, 1)),
+        ("cross_entropy", (2, 1, 4), (2, 3)),
+        ("cross_entropy", (3, 1, 4), (1, 3)),
+    ],
+)
+def test_a_target_of_another_shape_is_refused_where_sizes_are_symbolic(loss, output, target):
+    trainer = Trainer(linear("N,T,4"), loss, SGD(lr=0.1))
+    with pytest.raises(BadInput):
+        trainer.step({"x": floats(*output)}, np.zeros(target, int))
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+def test_cross_entropy_of_probabilities_takes_no_second_softmax(opset):
+    text = "g (float[3,4] x) => (float[3,4] y) { h = MatMul(x, w) p = Softmax(h) y = Identity(p) }"
+    proto = attach_loss(model(text, opset, w=floats(4, 4)), "cross_entropy")
+    y, loss = loss_of(proto, floats(3, 4), np.arange(3))
+    assert loss == pytest.approx(-np.log(y.diagonal()).mean(), rel=1e-5)
+
+
+def test_the_node_whose_shape_depends_on_data_is_named():
+    text = """g (float[3,4] x, bool[3] keep) => (float[N,4] y) {
+        h = MatMul(x, w) some = Compress<axis = 0>(h, keep) y = Relu(some) }"""
+    with pytest.raises(Unsupported, match=r"node 'some' \(Compress\) .* no gradient"):
+        Trainer(model(text, w=floats(4, 4)), "mse", SGD(lr=0.1)).step(
+            {"x": floats(3, 4), "keep": np.ones(3, bool)}, floats(3, 4)
+        )
+
+
+def test_external_weights_of_opset_7_train_and_come_back_in_that_opset(tmp_path):
+    proto = linear(opset=7)
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    trainer, feeds = Trainer(tmp_path / "m.onnx", "mse", SGD(lr=0.1)), {"x": floats(3, 4)}
+    first, trained = trainer.step(feeds, np.zeros((3, 4))), trainer.model()
+    second = np.square(on_onnxruntime(trained, feeds)["y"]).mean()
+    assert trained.opset_import[0].version == 7
+    assert first > second == pytest.approx(trainer.step(feeds, np.zeros((3, 4))))

@@ -29,7 +29,10 @@ class Autodiff(Pass):
         if loss is None:
             return
         if loss.is_dynamic:
-            raise Unsupported(f"the loss {loss.name!r} comes from shapes known only at run time")
+            raise Unsupported(
+                f"{_first_dynamic(loss)} leads to the loss but has no gradient: "
+                "its shape is known only at run time"
+            )
         if loss.size != 1 or not is_float(loss.dtype):
             found = f"{loss.dtype}{list(loss.shape)}"
             raise BadInput(f"the loss {loss.name!r} must be a float scalar, not {found}")
@@ -55,6 +58,15 @@ class Autodiff(Pass):
             outputs[i] = module.gradients.get(value) or zeros(value.shape, 0, value.dtype).value
         graph.set_outputs(outputs)
         graph.sort()
+
+
+def _first_dynamic(value: Value) -> str:
+    """Where a dynamic value's shape first became unknown."""
+    while (node := value.producer) is not None:
+        if (earlier := next((x for x in node.inputs if x.is_dynamic), None)) is None:
+            return f"node {node.name or value.name!r} ({node.op.name})"
+        value = earlier
+    return f"input {value.name!r}"
 
 
 def _label_paths_to(loss: Value) -> None:
