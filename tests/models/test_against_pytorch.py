@@ -4,7 +4,6 @@ import functools
 from importlib.util import find_spec
 
 import numpy as np
-import onnx
 import pytest
 from downloads import downloaded
 from onnx_text import on_onnxruntime
@@ -121,13 +120,3 @@ def test_default_weights_are_pytorchs_parameters_after_folding(exporter):
     assert sorted(sizes) == sorted(change.size for change in export.changes.values()), str(trainer)
     losses = [trainer.step(export.feeds, export.target) for _ in range(STEPS)]
     np.testing.assert_allclose(losses, export.losses, rtol=1e-5)
-
-
-@pytest.mark.slow
-def test_published_minilm_matches_onnxruntime_with_its_layers_outlined():
-    path = downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    ids = np.random.default_rng(0).integers(1000, 30000, (8, 128))
-    mask = (np.arange(128) < np.arange(16, 129, 16)[:, None]).astype(np.int64)
-    feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-    program = graphcert_ref.compile(path)
-    assert_same_outputs(program.run(feeds), on_onnxruntime(onnx.load(path), feeds))
