@@ -25,6 +25,12 @@ def test_the_reference_passes_every_check():
     assert {verdict.outcome for result in results for verdict in result.verdicts} == {"pass"}
 
 
+def test_the_reruns_of_f1_are_counted_from_a_real_run():
+    (result,) = judged(ReferenceBackend(), "f1*/small")
+    (verdict,) = [verdict for verdict in result.verdicts if verdict.check == "RunTwice"]
+    assert (verdict.basis, verdict.message) == ("measured", "16 runs")
+
+
 def swapping(name, *replacements):
     """Runs these in place of the last pass of that name."""
 

@@ -167,3 +167,12 @@ def test_a_default_may_be_read_as_float32_or_as_printed():
 def test_a_difference_gives_the_true_distance_or_none():
     assert "off by 1;" in difference(Expected(np.int64(2**60)), np.int64(2**60 + 1)).seen
     assert "off by" not in difference(Expected(np.float32(1)), np.float32("nan")).seen
+
+
+def test_a_gradient_that_it_would_get_wrong_is_unsupported():
+    g = CaseBuilder()
+    image, grid = g.input("x", "float32", [1, 1, 3, 3]), g.input("at", "float32", [1, 1, 1, 2], 0.3)
+    g.train(g.ReduceSum(g.GridSample(image, grid), keepdims=0))
+    g.anchor(gradient_of(grid))
+    with pytest.raises(Unsupported, match="grid"):
+        answers_of(g)

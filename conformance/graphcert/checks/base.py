@@ -84,6 +84,9 @@ class Check(_Switched, frozen=True, tag=True, tag_field="check"):
 
     rule: str
 
+    def basis_in(self, evidence: Evidence) -> Basis:
+        return self.basis
+
     def judge(self, evidence: Evidence) -> Held | None:
         """Return if the rule holds; else raise `Violation` or `NothingToCheck`."""
         raise NotImplementedError

@@ -9,11 +9,17 @@ from graphcert.analysis.steps import label
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
 from graphcert.checks.bounds import ORDER_AND_ORIGINS, Bounded, listed, require_shown
 from graphcert.interface import Capability, Executed, Step
+from graphcert.judge.verdict import Basis
+
+
+def _basis(evidence: Evidence) -> Basis:
+    is_traced = evidence.seen.runs and evidence.seen.runs[0].trace is not None
+    return "measured" if is_traced else "declared"
 
 
 def _one_micro_batch(evidence: Evidence) -> Sequence[Step | Executed]:
     """What really ran, if the backend shows that; else what it planned."""
-    if evidence.seen.runs and evidence.seen.runs[0].trace is not None:
+    if _basis(evidence) == "measured":
         return [step for step in evidence.trace if step.micro_batch == 0]
     return facts_of(evidence.plan).leaves
 
@@ -30,6 +36,9 @@ class Recomputed(Bounded, frozen=True, kw_only=True):
     """
 
     nodes: tuple[str, ...] = ()
+
+    def basis_in(self, evidence: Evidence) -> Basis:
+        return _basis(evidence)
 
     def judge(self, evidence: Evidence) -> Held:
         counts = _counts(evidence)
@@ -52,6 +61,9 @@ class RunTwice(Check, frozen=True):
     """Each of these nodes has a forward run and a later one."""
 
     nodes: tuple[str, ...]
+
+    def basis_in(self, evidence: Evidence) -> Basis:
+        return _basis(evidence)
 
     def judge(self, evidence: Evidence) -> Held:
         counts = _counts(evidence)

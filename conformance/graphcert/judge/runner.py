@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from graphcert.cases.case import Case
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
@@ -51,7 +52,7 @@ class Judge:
             lacking = sorted({*check.shows, *check.needs} - declared)
             if lacking or not binding:
                 reason = lacks(lacking or [Capability.REFERENCE_POLICY])
-                verdicts.append(_verdict(check, Outcome.UNSUPPORTED, reason))
+                verdicts.append(_unasked(check, reason))
             else:
                 askable.append(check)
         if askable:
@@ -104,7 +105,7 @@ class Judge:
             == {Capability.MEMORY_BUDGET}
         )
         if isinstance(error, Unsupported) or over_budget:
-            return [_verdict(check, Outcome.UNSUPPORTED, str(error)) for check in checks]
+            return [_unasked(check, str(error)) for check in checks]
         part: Part = "values" if any(check.part == "values" for check in checks) else "structure"
         message = f"refused: {error}" if isinstance(error, BadInput) else str(error)
         return [Verdict("Runs", RUNS_RULE, part, _outcome_of(error), message, symptom_of(message))]
@@ -151,15 +152,17 @@ def _free_verdicts(evidence: Evidence, own: Sequence[Check]) -> list[Verdict]:
 
 
 def _apply(check: Check, evidence: Evidence) -> Verdict:
+    name, basis = type(check).__name__, check.basis_in(evidence)
+    verdict = partial(Verdict, name, check.rule, check.part, basis=basis)
     try:
         held = check.judge(evidence) or Held()
     except Violation as violation:
-        return _verdict(check, Outcome.FAIL, str(violation), violation.symptom)
+        return verdict(Outcome.FAIL, str(violation), violation.symptom)
     except (NothingToCheck, Unsupported) as lack:
-        return _verdict(check, Outcome.UNSUPPORTED, str(lack))
+        return verdict(Outcome.UNSUPPORTED, str(lack))
     except (BadInput, BackendError) as error:
-        return _verdict(check, _outcome_of(error), str(error), symptom_of(str(error)))
-    return _verdict(check, Outcome.PASS, held.note, score=held.score)
+        return verdict(_outcome_of(error), str(error), symptom_of(str(error)))
+    return verdict(Outcome.PASS, held.note, score=held.score)
 
 
 def _outcome_of(error: GraphcertError) -> Outcome:
@@ -168,8 +171,6 @@ def _outcome_of(error: GraphcertError) -> Outcome:
     return Outcome.TIMEOUT if isinstance(error, Timeout) else Outcome.ERROR
 
 
-def _verdict(
-    check: Check, outcome: Outcome, message: str, symptom: str = "", score: float | None = None
-) -> Verdict:
+def _unasked(check: Check, reason: str) -> Verdict:
     name = type(check).__name__
-    return Verdict(name, check.rule, check.part, outcome, message, symptom, check.basis, score)
+    return Verdict(name, check.rule, check.part, Outcome.UNSUPPORTED, reason, basis=check.basis)

@@ -176,6 +176,8 @@ class Borrowed:
     ) -> list[Array]:
         """Central differences, element by element, for each float result."""
         values, source = [real.data for real in reals], key[1]
+        if self._op == "GridSample" and source == 1:  # onnx.reference rounds the grid to float32
+            raise Unsupported("the oracle cannot take differences by the grid of a GridSample")
         if key not in self._jacobians:
             x = values[source]
             if x.size * outputs > _MAX_JACOBIAN:

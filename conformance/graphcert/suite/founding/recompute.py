@@ -20,6 +20,14 @@ from graphcert.suite._parts import F32, SQUARE, batch_norm, names, pointwise_con
 
 NORM_ONLY = (Capability.RECOMPUTE_NORM_ONLY,)
 MANUAL = (Capability.RECOMPUTE_MANUAL,)
+_BACKWARD_OF_F1 = {
+    "L1Grad": 1,
+    "ReluGrad": 8,
+    "NormGrad": 8,
+    "ConvWeightGrad": 8,
+    "ConvDataGrad": 7,  # the input needs none
+    "SGDUpdate": 24,
+}
 
 
 @case("founding/f1-norm-only", rule="REC-1", size={"full": 32, "small": 4})
@@ -44,6 +52,7 @@ def f1(g: CaseBuilder, size: int) -> None:
         Steps("REC-12", op="Relu", role="forward", exactly=8),
         Steps("REC-12", op="L1", role="forward", exactly=0),
         Steps("REC-12", role="update", exactly=24 + 16),
+        *(Steps("REC-12", op=op, exactly=count) for op, count in _BACKWARD_OF_F1.items()),
     )
 
 
