@@ -35,6 +35,17 @@ def test_cancellation_is_allowed_the_error_of_the_true_dtype(dtype):
     assert not accepts(expected, feeds["x"] + feeds["y"])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_only_in_a_half_type_may_two_readers_see_one_value_rounded_and_unrounded(dtype):
+    g = CaseBuilder()
+    product = g.Mul(g.input("x", dtype, [64]), g.input("y", dtype, [64]))
+    g.output(g.Sub(g.Identity(product), product, out="z"))
+    x, y = g.case("a/b/c").runs[0].feeds.values()
+    expected = answers_of(g)[0].anchors["z"]
+    assert accepts(expected, x.astype(float) * y - x * y) == (dtype == "float16")
+    assert not accepts(expected, x * y / 50)
+
+
 def test_a_long_sum_may_be_taken_in_any_order_but_may_not_lose_a_term():
     g = CaseBuilder()
     g.output(g.ReduceSum(g.input("x", "float32", [8, 4096], uniform(1, 2)), [1], out="y"))

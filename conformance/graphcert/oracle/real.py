@@ -76,7 +76,9 @@ class Real:
 
     def __add__(self, other: Operand) -> "Real":
         y = self.lift(other)
-        return self._basic(self.data + y.data, (self, self._unbroadcast), (y, y._unbroadcast))
+        total = np.asarray(self.data + y.data)
+        total = self.rounding.added(total, self.data, self.computed and y.computed)
+        return self.derive(total, (self, self._unbroadcast), (y, y._unbroadcast))
 
     def __neg__(self) -> "Real":
         return self.derive(-self.data, (self, np.negative), moved=True)

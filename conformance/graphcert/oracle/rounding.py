@@ -81,6 +81,16 @@ class Rounding:
         """A correctly rounded operation, which small whole numbers pass through unharmed."""
         return result if not self.sample.side or self._is_short(result) else self.blur(result)
 
+    def added(self, result: Array, term: Array, computed: bool) -> Array:
+        """Two computed terms of a half type need not cancel exactly, even if they are one value.
+
+        An engine may hand it to one reader in float32, and to the other rounded.
+        """
+        held_wider = computed and self.sample.side and self.wide_ratio < 1
+        if not held_wider or result.all() or self._is_short(term):
+            return self.basic(result)
+        return self.blur(result, np.where(result == 0, np.abs(term), 0))
+
     def blur(self, result: Array, floor: Array | float = 0.0) -> Array:
         """Perturb in proportion to the result's size plus `floor`."""
         if not self.sample.side or not result.size:

@@ -52,6 +52,28 @@ def fold_if(g: CaseBuilder, branch: Body, taken: str) -> None:
         g.output(x, *others)
 
 
+READERS: dict[str, Body] = {
+    "node": lambda s, y: s.Tanh(y),
+    "dead_node": lambda s, y: [s.Tanh(y), s.Identity(y)][1],
+    "shape": lambda s, y: s.Mul(y, s.cast(s.Shape(y, start=1), "float32")),
+    "branch": lambda s, y: _choose(
+        s, s.fed(dtype="bool"), y, lambda s, y: s.Tanh(y), lambda s, y: s.Abs(y)
+    ),
+}
+
+
+@case("rewrites/fold-inner-if", "REW-8", reader=READERS, outer=["constant", "fed"])
+def fold_inner_if(g: CaseBuilder, reader: Body, outer: str) -> None:
+    """An If inside a branch dissolves into a mere Identity of a value from two scopes up."""
+
+    def branch(s: Sketch, x: Ref) -> Any:
+        return reader(s, _choose(s, False, x, lambda s, x: s.Neg(x), lambda s, x: s.Identity(x)))
+
+    s = Sketch(g)
+    taken = s.fed(dtype="bool", values=True) if outer == "fed" else True
+    g.output(_choose(s, taken, s.fed(2, 3), branch, lambda s, x: s.Neg(x)))
+
+
 @case("rewrites/if-to-where", "REW-8", hazard=["bad_index", "other_shape"])
 def if_to_where(g: CaseBuilder, hazard: str) -> None:
     """The branch that is not taken must not run, and need not have the same shape."""
