@@ -29,6 +29,12 @@ def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
             yield node
 
 
+def fed_inputs(model: ModelProto) -> list[onnx.ValueInfoProto]:
+    """The inputs that have no initializer to fall back on."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in defaults]
+
+
 def default_opset(model: ModelProto) -> int | None:
     return next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None)
 

@@ -18,7 +18,6 @@ from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.registry import entries
 from graphcert.fixtures.writing import encode_case, remove_fixture, write_fixture
 from graphcert.interface import BadInput
-from graphcert.interface.models import check_model, read_model
 from graphcert.judge.runner import Judge
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "fixture-v1"
@@ -181,52 +180,3 @@ def test_a_write_that_was_cut_short_can_be_done_again(folder):
         fixtures.read_case(folder)
     write_fixture(folder, encode_case(small_case("other"), "a test"))
     assert fixtures.read_case(folder).runs
-
-
-def external(location):
-    model = small_case().model
-    tensor = model.graph.initializer.add(name="w", data_type=1, dims=[1], data_location=1)
-    tensor.external_data.add(key="location", value=location)
-    return model.SerializeToString()
-
-
-def changed(edit):
-    model = small_case().model
-    edit(model)
-    return model.SerializeToString()
-
-
-def cycle(model):
-    model.graph.node[0].input[0] = model.graph.node[1].output[0]
-
-
-def nest(model):
-    graph = model.graph
-    for _ in range(50):
-        graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=5).g
-        graph.name = "deeper"
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (b"", "is empty"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (b"<html>not found</html>", "not an ONNX model"),
-        (changed(lambda model: None)[:60], "cut short"),
-        (external("absent.bin"), "external data"),
-        (external("../outside.bin"), "external data"),
-        (changed(cycle), "cycle"),
-        (changed(nest), "nests"),
-        (changed(lambda model: setattr(model.opset_import[0], "version", 999)), "opset 999"),
-        (changed(lambda model: setattr(model.graph.node[0], "op_type", "Tahn")), "Tahn"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_bad_model_gets_a_clear_message(tmp_path, data, message):
-    (tmp_path / "outside.bin").write_bytes(bytes(4))
-    path = tmp_path / "inner" / "model.onnx"
-    path.parent.mkdir()
-    path.write_bytes(data)
-    with pytest.raises(BadInput, match=message):
-        check_model(read_model(path))

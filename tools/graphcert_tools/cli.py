@@ -1,8 +1,10 @@
 """Finds the command, runs it, and turns bad input into one message and exit code 2."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 from importlib import import_module
 from importlib.metadata import version
 
@@ -33,11 +35,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = import_module(f"graphcert_tools.commands.{name}")
             command.add_arguments(subparser)
             subparser.set_defaults(run_command=command.run)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's own encoding is narrower
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = parser.parse_args(words)
     try:
         return int(arguments.run_command(arguments))
-    except (GraphcertError, OSError) as error:
-        print(f"graphcert: {error}", file=sys.stderr)
+    except (GraphcertError, OSError, MemoryError, BrokenExecutor) as error:
+        print(f"graphcert: {str(error) or 'out of memory'}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -11,7 +11,7 @@ import msgspec
 
 from graphcert.cases.registry import matcher
 from graphcert.interface import BadInput
-from graphcert.interface.errors import unknown_name
+from graphcert.interface.errors import unknown_name, with_suggestion
 from graphcert.judge.verdict import Outcome
 
 EXPECTATIONS_VERSION = 1
@@ -102,4 +102,4 @@ def parse(text: str, source: object = "expectations") -> Expectations:
             raise BadInput(f"it has version {version!r}, but this kit reads {EXPECTATIONS_VERSION}")
         return msgspec.convert(content, Expectations)
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{source}: {error}") from None
+        raise BadInput(f"{source}: {with_suggestion(error, Expectations)}") from None

@@ -1,10 +1,16 @@
 """Where graphcert keeps its caches, and how it writes a file."""
 
+import hashlib
 import os
+import shutil
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+_SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def cache_dir(name: str) -> Path:
@@ -13,12 +19,49 @@ def cache_dir(name: str) -> Path:
     return Path(root) / name
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Leave either the old file or the whole new one, whatever happens meanwhile."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+def cached_bytes(cache: str, name: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives. `name` must decide all of it, so that no entry can be stale.
+
+    An entry that is damaged, or was stored under another name, is made again.
+    """
+    path = cache_dir(cache) / name
+    with suppress(OSError), path.open("rb") as file:
+        seal, data = file.read(_SEAL_BYTES), file.read()
+        if seal == _seal(name, data):
+            return data
+    data = make()
+    with suppress(OSError):  # a full or read-only disk only costs time
+        write_atomically(path, _seal(name, data) + data)
+    return data
+
+
+def _seal(name: str, data: bytes) -> bytes:
+    digest = hashlib.sha256(data)
+    digest.update(name.encode())
+    return digest.digest()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names the file in any error of the system's, which for a full disk would name none."""
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        is_in_the_way = isinstance(error, FileExistsError)
+        cause = f"{error.filename} is not a folder" if is_in_the_way else error.strerror or error
+        raise OSError(f"cannot write {path}: {cause}") from error
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Leave either the old file or the whole new one. A link and the file's mode stay."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        target = Path(os.path.realpath(path)) if path.is_symlink() else path
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Reads and checks a model that a user gives us, and walks a model's graphs."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from os import PathLike
 from pathlib import Path
@@ -9,7 +10,14 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
-from graphcert.interface.errors import BadInput
+from graphcert.interface.errors import BadInput, unknown_name
+
+MAX_NODES = 2_000_000
+"""After functions are inlined and loops unrolled."""
+MAX_NESTING = 48
+"""Functions and subgraphs, one inside another."""
+
+FunctionKey = tuple[str, str, str]
 
 _LFS_POINTER = b"version https://git-lfs"
 _REFUSALS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
@@ -40,6 +48,42 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
+def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+    """By domain, name and overload. Refuses those that could not be inlined."""
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    if not functions:
+        return functions
+    calls = {key: list(_callees(function.node)) for key, function in functions.items()}
+    sizes: dict[FunctionKey, int] = {}
+    depths: dict[FunctionKey, int] = {}
+    try:
+        for key in TopologicalSorter(calls).static_order():
+            sizes[key] = sum(sizes[callee] for callee in calls[key]) if key in calls else 1
+            depths[key] = 1 + max(map(depths.__getitem__, calls.get(key, ())), default=-1)
+    except CycleError as cycle:
+        raise BadInput(f"function {cycle.args[1][0][1]!r} calls itself") from None
+    check_nesting(max(depths.values()))
+    check_node_count(sum(sizes.get(key, 1) for key in _callees(model.graph.node)))
+    return functions
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise BadInput(f"the model has more than {MAX_NODES:,} nodes, inlined and unrolled")
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise BadInput(f"functions and subgraphs are nested more than {MAX_NESTING} deep")
+
+
+def _callees(nodes: Iterable[onnx.NodeProto]) -> Iterator[FunctionKey]:
+    for node in nodes:
+        yield node.domain, node.op_type, node.overload
+        for body in bodies(node):
+            yield from _callees(body.node)
+
+
 def read_model(path: str | PathLike[str]) -> onnx.ModelProto:
     """The model in a file, with its external data. It is not checked: see `check_model`."""
     path = Path(path)
@@ -60,6 +104,7 @@ def read_model(path: str | PathLike[str]) -> onnx.ModelProto:
         ) from error
     if not model.HasField("graph") or not model.opset_import:
         raise BadInput(f"{path} is not an ONNX model, or is cut short: it lacks a graph or opset")
+    local_functions(model)  # ONNX's own tools would inline them without a bound
     try:
         external_data_helper.load_external_data_for_model(model, str(path.parent))
     except (*_REFUSALS, OSError) as error:
@@ -83,4 +128,20 @@ def check_model(model: onnx.ModelProto) -> None:
             TopologicalSorter(reads).prepare()
         except CycleError as cycle:
             raise BadInput(f"the model has a cycle through {cycle.args[1][0]!r}") from error
-        raise BadInput(f"the model is not valid ONNX: {' '.join(str(error).split())}") from error
+        if unknown := re.search(r"No Op registered for (\S+) ", str(error)):
+            known = {schema.name for schema in onnx.defs.get_all_schemas()}
+            if unknown[1] not in known:
+                raise unknown_name("op", unknown[1], known) from error
+        raise _invalid(error) from error
+
+
+def inferred(model: onnx.ModelProto) -> onnx.GraphProto:
+    """The main graph, with the types and shapes that ONNX can work out."""
+    try:
+        return onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    except _REFUSALS as error:
+        raise _invalid(error) from error
+
+
+def _invalid(error: Exception) -> BadInput:
+    return BadInput(f"the model is not valid ONNX: {' '.join(str(error).split())}")

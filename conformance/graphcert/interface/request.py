@@ -1,5 +1,6 @@
 """What the caller asks a backend to compile."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, get_args
 
@@ -116,6 +117,8 @@ class Request(_Record, frozen=True, kw_only=True):
         for field, choices in _CHOICES.items():
             if (choice := getattr(self, field)) is not None and choice not in choices:
                 raise unknown_name(field, str(choice), choices)
+        if self.outline_threshold is not None and math.isnan(self.outline_threshold):
+            raise BadInput("outline_threshold must be a number, not NaN")
         if self.loss is None and self.optimizer is not None:
             raise BadInput("an optimizer needs a loss")
         if self.optimizer is None and self.accumulation > 1:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,10 +12,11 @@ import numpy as np
 import onnx
 
 from graphcert.cases.case import Answer, Expected
-from graphcert.interface.files import cache_dir, write_atomically
+from graphcert.interface.files import cached_bytes
 from graphcert.oracle.result import OracleResult
 
 _DIGEST_BYTES = 16
+_ALSO_DECIDING = ("models.py", "adapters/ort_session.py", "interface/optimizers.py")
 
 
 def _encode_array(array: Any) -> msgspec.msgpack.Ext:
@@ -40,21 +40,15 @@ def digest(*parts: Any) -> bytes:
 
 @cache
 def _oracle_version() -> str:
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return digest(sources, onnx.__version__, version("onnxruntime")).hex()[:12]
+    kit = Path(__file__).parents[1]
+    paths = [*sorted((kit / "oracle").glob("*.py")), *(kit / name for name in _ALSO_DECIDING)]
+    sources = [path.read_bytes() for path in paths]
+    return digest(sources, np.__version__, onnx.__version__, version("onnxruntime")).hex()[:12]
 
 
 def cached(key: bytes, compute: Callable[[], OracleResult]) -> OracleResult:
-    path = cache_dir("oracle") / _oracle_version() / key.hex()
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST_BYTES] == digest(key, stored[_DIGEST_BYTES:]):
-            return _restored(**_decode(stored[_DIGEST_BYTES:]))
-    result = compute()
-    body = _encode(result)
-    with suppress(OSError):  # a full or read-only disk only costs time
-        write_atomically(path, digest(key, body) + body)
-    return result
+    stored = cached_bytes("oracle", f"{_oracle_version()}/{key.hex()}", lambda: _encode(compute()))
+    return _restored(**_decode(stored))
 
 
 def _restored(answers: list[dict[str, Any]], **others: Any) -> OracleResult:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 
 from graphcert.cases import registry
+from graphcert.expectations.file import read_text
 from graphcert.interface import GraphcertError
 from graphcert.interface.files import write_atomically
 from graphcert.plugin.items import FATAL_ATTRIBUTE, LINES_ATTRIBUTE
@@ -22,6 +24,7 @@ class Recorder:
         self._settings = settings
         self._decoder = msgspec.json.Decoder(Line)
         self._lines: list[Line] = []
+        self._report: Path | None = None
         self._writer: stream.Writer | None = None
         self._described = self._bad_selection = False
         self._closing_words: list[str] = []
@@ -44,9 +47,7 @@ class Recorder:
         self._started = stream.start(
             engine.spec, engine.options, settings.selection, settings.shard
         )
-        if settings.report and not session.config.option.collectonly:
-            with _stopping_on_error():
-                self._writer = stream.Writer(settings.report, self._started)
+        self._report = None if session.config.option.collectonly else settings.report
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._bad_selection |= report.failed and str(report.longrepr).startswith("graphcert: ")
@@ -64,10 +65,14 @@ class Recorder:
             self._record(line, text)
 
     def _record(self, line: Line, text: bytes) -> None:
-        self._lines.append(line)
-        if self._writer is not None:
+        """The file opens with the first line, so bad input does not cost the last run's report."""
+        path, self._report = self._report, None  # after an error, nothing more is written
+        if path is not None:
             with _stopping_on_error():
+                self._writer = self._writer or stream.Writer(path, self._started)
                 self._writer.write(text)
+        self._report = path
+        self._lines.append(line)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         settings = self._settings
@@ -95,13 +100,13 @@ class Recorder:
             return
         if settings.updating:
             update = import_module("graphcert.expectations.update")  # tomlkit is slow to import
-            old = settings.expectations_text or update.NEW_FILE
+            old = read_text(path) if path.exists() else ""  # it may have been edited meanwhile
             # A run of fixtures knows nothing against the entries for built-in cases.
             all_ids = {entry.id for entry in (*settings.entries(), *registry.entries())}
-            new = update.updated(old, report.cases, all_ids)
-            if new != settings.expectations_text:
-                write_atomically(path.resolve(), new.encode())
-            yield f"\n{path} is {'unchanged' if new == settings.expectations_text else 'updated'}."
+            new = update.updated(old or update.NEW_FILE, report.cases, all_ids)
+            if new != old:
+                write_atomically(path, new.encode())
+            yield f"\n{path} is {'unchanged' if new == old else 'updated'}."
         elif stale := self._stale_globs(report):
             yield from terminal.listing(f"Stale in {path}, matching no case", stale, len(stale))
 

@@ -14,6 +14,7 @@ import msgspec
 
 import graphcert
 from graphcert.interface import BadInput
+from graphcert.interface.files import write_atomically, writing
 from graphcert.report.records import (
     REPORT_VERSION,
     Described,
@@ -37,6 +38,8 @@ def refuse_foreign(path: Path, mark: bytes) -> None:
     """Raise unless the path is free, empty, or a file whose opening bears our mark."""
     if path.is_dir():
         raise BadInput(f"{path} is a folder, but a file name is needed")
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is a device or pipe, but a file name is needed")
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             if mark not in file.read(512):
@@ -62,7 +65,7 @@ def _suite_digest() -> str:
     digest = hashlib.sha256()
     for folder in (package / "suite", package / "cases", package / "checks", spec_folder()):
         for path in sorted(folder.rglob("*"), key=Path.as_posix):
-            if path.suffix in (".py", ".md", ".txt"):
+            if path.suffix in (".py", ".md", ".txt", ".toml"):
                 digest.update(path.read_text(encoding="utf-8").encode())
     return digest.hexdigest()[:12]
 
@@ -76,12 +79,14 @@ class Writer:
 
     def __init__(self, path: Path, started: Started) -> None:
         refuse_foreign(path, REPORT_MARK)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = path.open("wb", buffering=0)
-        self.write(encode(started))
+        write_atomically(path, encode(started) + b"\n")
+        self._path, self._file = path, path.open("ab", buffering=0)
 
     def write(self, line: bytes) -> None:
-        self._file.write(line + b"\n")
+        unwritten = memoryview(line + b"\n")
+        with writing(self._path):
+            while unwritten:  # a disk that is filling up takes only a part
+                unwritten = unwritten[self._file.write(unwritten) :]
 
     def close(self) -> None:
         self._file.close()

@@ -7,12 +7,14 @@ constants.
 """
 
 import functools
+import math
 from collections.abc import Mapping
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from graphcert.interface import Array, Request
+from graphcert.interface.models import check_node_count
 from graphcert_ref.export.writer import GraphWriter, Library, value_info
 from graphcert_ref.ir import Module, Names, Node, Type, Value
 from graphcert_ref.ir.calls import nest
@@ -39,6 +41,7 @@ def exportable(request: Request) -> Request:
 
 
 def export_step(module: Module, state: Mapping[str, Array], source: ModelProto) -> ModelProto:
+    check_node_count(len(module.main.nodes) * math.prod(module.request.leading_shape))
     return _Step(module, state, source).model()
 
 

@@ -15,6 +15,8 @@ ModelSource = ModelProto | str | os.PathLike[str]
 
 def open_model(source: ModelSource) -> ModelProto:
     """The nodes are checked as they are imported, which is much faster than ONNX's checker."""
+    if not isinstance(source, ModelProto | str | os.PathLike):
+        raise BadInput(f"the model must be a ModelProto or a path, not {type(source).__name__}")
     model = source if isinstance(source, ModelProto) else read_model(source)
     if not model.HasField("graph") or not model.opset_import:
         raise BadInput("the model lacks a graph or an opset")
@@ -34,12 +36,7 @@ def domain_of(name: str) -> str:
 
 def to_array(tensor: TensorProto | onnx.SparseTensorProto) -> Array:
     if isinstance(tensor, onnx.SparseTensorProto):
-        values, indices = to_array(tensor.values), to_array(tensor.indices)
-        dense = np.zeros(tuple(tensor.dims), values.dtype)
-        dense.flat[
-            indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
-        ] = values
-        return dense
+        return _dense(tensor)
     if tensor.data_location == TensorProto.EXTERNAL:
         raise BadInput(
             f"the external data of {tensor.name!r} is not loaded; pass the model's path instead"
@@ -48,6 +45,18 @@ def to_array(tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
         raise BadInput(f"tensor {tensor.name!r} is damaged: {error}") from None
+
+
+def _dense(tensor: onnx.SparseTensorProto) -> Array:
+    values, indices = to_array(tensor.values), to_array(tensor.indices)
+    try:
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        dense.flat[
+            indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
+        ] = values
+    except (ValueError, TypeError, IndexError, MemoryError) as error:
+        raise BadInput(f"sparse tensor {tensor.values.name!r} cannot be used: {error}") from None
+    return dense
 
 
 def initializers_of(graph: GraphProto) -> dict[str, TensorProto | onnx.SparseTensorProto]:

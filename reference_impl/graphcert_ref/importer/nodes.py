@@ -10,9 +10,10 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from graphcert.interface import BadInput, GraphcertError, Request
+from graphcert.interface.models import check_node_count, local_functions
 from graphcert_ref.importer import control
 from graphcert_ref.importer.borrowed import RANDOM_OPS, Borrowed, by_position, failing
-from graphcert_ref.importer.functions import check_node_count, instantiate, local_functions
+from graphcert_ref.importer.functions import instantiate
 from graphcert_ref.importer.model import (
     attribute_value,
     domain_of,

@@ -2,11 +2,8 @@
 
 from collections.abc import Mapping
 
-from graphcert.interface import BadInput
+from graphcert.interface.models import check_nesting
 from graphcert_ref.ir import Graph, Node, Value
-
-MAX_NESTING = 48
-"""Functions and subgraphs, one inside another."""
 
 
 class Scope:
@@ -37,8 +34,7 @@ class Scope:
         self.depth: int = parent.depth + 1 if parent else 0
         self.values: dict[str, Value | None] = {}
         self.captures: dict[Value, Value] = {}
-        if self.depth > MAX_NESTING:
-            raise BadInput(f"functions and subgraphs are nested more than {MAX_NESTING} deep")
+        check_nesting(self.depth)
 
     def find(self, name: str) -> Value | None:
         """None for an operand that is left out."""

@@ -3,16 +3,14 @@
 import hashlib
 import threading
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from graphcert.interface.files import cache_dir, write_atomically
+from graphcert.interface.files import cached_bytes
 from graphcert_ref.jit.assembly import Function
 
-_DIGEST_BYTES = hashlib.sha256().digest_size
 _lock = threading.Lock()
 
 
@@ -42,21 +40,11 @@ class _Linker:
     def address_of(self, key: Hashable, write: Callable[[], Function]) -> int:
         if key not in self._addresses:
             name = "kernel_" + _digest(self._context + repr(key).encode()).hex()[:32]
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(self._object(name, write)))
+            code = cached_bytes("kernels", name, lambda: self._compile(write().text(name)))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
             self._addresses[key] = self._engine.get_function_address(name)
         return self._addresses[key]
-
-    def _object(self, name: str, write: Callable[[], Function]) -> bytes:
-        path = cache_dir("kernels") / name
-        with suppress(OSError):
-            stored = path.read_bytes()
-            if stored[:_DIGEST_BYTES] == _digest(stored[_DIGEST_BYTES:]):
-                return stored[_DIGEST_BYTES:]
-        code = self._compile(write().text(name))
-        with suppress(OSError):  # a full or read-only disk only costs time
-            write_atomically(path, _digest(code) + code)
-        return code
 
     def _compile(self, text: str) -> bytes:
         module = llvm.parse_assembly(text)

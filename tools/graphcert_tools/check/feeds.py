@@ -1,40 +1,28 @@
 """Feeds for a user's model: read from a file, or made up to suit what each input is used for."""
 
-import math
 import zipfile
-import zlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
-import onnx
 import psutil
 from onnx import ModelProto
 
 from graphcert.cases.data import is_float
 from graphcert.cases.graph_builder import Ref
-from graphcert.fixtures.reading import fed_inputs
+from graphcert.cases.vetting import (
+    all_shapes,
+    check_feed,
+    check_indices,
+    element_count,
+    index_limits,
+)
 from graphcert.interface import Array, BadInput
 from graphcert.interface.errors import unknown_name
-from graphcert_tools.reduce.surgery import dims_of
+from graphcert.models import fed_inputs
 
 MAX_FEED_BYTES = 1 << 31
 _BATCH, _LENGTH, _PIXELS = 2, 16, 64
-_KEEPS_INDICES = frozenset(
-    {
-        "Cast",
-        "Expand",
-        "Flatten",
-        "Identity",
-        "Reshape",
-        "Slice",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    }
-)
 
 
 def read_feeds(path: Path) -> dict[str, Array]:
@@ -47,7 +35,9 @@ def read_feeds(path: Path) -> dict[str, Array]:
                 name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), False)
                 for name in archive.namelist()
             }
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+    except OSError:
+        raise
+    except Exception as error:  # zipfile and numpy raise a dozen kinds for a damaged file
         raise BadInput(f"{path} is not an .npz file of plain arrays: {error}") from error
 
 
@@ -63,15 +53,14 @@ def complete_feeds(
     for name, feed in given.items():
         if name not in declared:
             raise unknown_name("input", name, declared)
-        _check_feed(declared[name], feed, bound)
+        _require_tensor(declared[name])
+        check_feed(declared[name], feed, bound)
     wanted = [declared[value.name] for value in fed_inputs(model) if value.name not in given]
     shapes = {str(ref): _shape_for(ref, bound) for ref in wanted}
-    known = _all_shapes(model, shapes | {name: feed.shape for name, feed in given.items()})
-    rng, limits = np.random.default_rng(seed), _index_limits(model, known)
-    for name, feed in given.items():
-        limit = limits.get(name)
-        if limit and feed.size and not -limit <= feed.min() <= feed.max() < limit:
-            raise BadInput(f"input {name!r} holds indices, and these must be below {limit}")
+    known = all_shapes(model, shapes | {name: feed.shape for name, feed in given.items()})
+    _require_room(known)
+    rng, limits = np.random.default_rng(seed), index_limits(model, known)
+    check_indices(given, limits)
     made = {str(ref): _made_up(ref, shapes[ref], limits.get(ref), rng) for ref in wanted}
     return {**given, **made}
 
@@ -81,19 +70,6 @@ def _require_tensor(ref: Ref) -> None:
         raise BadInput(
             f"input {str(ref)!r} is not a tensor of numbers; use a fixture for such feeds"
         )
-
-
-def _check_feed(ref: Ref, feed: Array, bound: dict[str, int]) -> None:
-    _require_tensor(ref)
-    if feed.dtype != ref.dtype:
-        raise BadInput(f"input {str(ref)!r} must have dtype {ref.dtype}, but has {feed.dtype}")
-    wanted = [
-        bound.setdefault(size, seen) if isinstance(size, str) else seen if size is None else size
-        for size, seen in zip(ref.shape, feed.shape, strict=False)
-    ]
-    if feed.ndim != len(ref.shape) or wanted != list(feed.shape):
-        expected = [bound.get(size, size) for size in ref.shape]
-        raise BadInput(f"input {str(ref)!r} must have shape {expected}, but has {list(feed.shape)}")
 
 
 def _shape_for(ref: Ref, bound: dict[str, int]) -> tuple[int, ...]:
@@ -107,38 +83,13 @@ def _shape_for(ref: Ref, bound: dict[str, int]) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _all_shapes(
-    model: ModelProto, feeds: Mapping[str, Sequence[int]]
-) -> dict[str, Sequence[object]]:
-    """What ONNX can infer from the feeds' shapes. Refuses a model that would not fit in memory."""
-    model = deepcopy(model)
-    for value in model.graph.input:
-        for dim, size in zip(dims_of(value), feeds.get(value.name, ()), strict=False):
-            dim.dim_value = size
-    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    values = [*graph.input, *graph.value_info, *graph.output]
-    counts = {v.name: math.prod(max(dim.dim_value, 1) for dim in dims_of(v)) for v in values}
+def _require_room(shapes: Mapping[str, Sequence[object]]) -> None:
+    counts = {name: element_count(shape) for name, shape in shapes.items()}
     if (needed := 8 * sum(counts.values())) > psutil.virtual_memory().total:  # as float64
         raise BadInput(
             f"judging the model would need {needed / 2**30:,.0f} GiB, more than this machine has; "
             f"its largest tensor is {max(counts, key=counts.__getitem__)!r}"
         )
-    shapes = {value.name: Ref(value.name, value.type).shape for value in values}
-    return {**shapes, **{tensor.name: tuple(tensor.dims) for tensor in graph.initializer}}
-
-
-def _index_limits(model: ModelProto, shapes: Mapping[str, Sequence[object]]) -> dict[str, int]:
-    """For each value that ends up as indices, the size of the shortest axis that they index."""
-    found: dict[str, list[int]] = defaultdict(list)
-    for node in reversed(model.graph.node):
-        if node.op_type in ("Gather", "GatherElements"):
-            axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
-            shape = shapes.get(node.input[0])
-            if shape and isinstance(size := shape[axis], int):
-                found[node.input[1]].append(size)
-        elif node.op_type in _KEEPS_INDICES:
-            found[node.input[0]] += found[node.output[0]]
-    return {name: min(limits) for name, limits in found.items() if limits}
 
 
 def _made_up(

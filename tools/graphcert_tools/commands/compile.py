@@ -14,14 +14,18 @@ from graphcert.analysis.facts import Facts
 from graphcert.analysis.liveness import peak_bytes
 from graphcert.backends.engines import DEFAULT_BACKEND, EngineChoice, add_engine_options
 from graphcert.cases.case import Case, Run
+from graphcert.cases.vetting import check_request
 from graphcert.interface import SGD, Adam, AdamW, Array, BadInput, Plan, Request, Unsupported
+from graphcert.interface.errors import with_suggestion
 from graphcert.interface.files import write_atomically
-from graphcert.interface.models import read_model
+from graphcert.interface.models import check_model, read_model
 from graphcert.interface.request import RecomputeMode
 from graphcert.judge.fitting import fit
+from graphcert.judge.observation import BackendError
 from graphcert.report.stream import refuse_foreign
 from graphcert_ref.export.step import PRODUCER
 from graphcert_ref.importer.inputs import Inputs
+from graphcert_ref.ir import Type
 from graphcert_tools.arguments import named_size
 from graphcert_tools.check.feeds import complete_feeds
 from graphcert_tools.report.plan_page import plan_page
@@ -83,11 +87,14 @@ def run(arguments: argparse.Namespace) -> int:
         if path:
             refuse_foreign(path, mark)
     model, request = read_model(arguments.model), _request(arguments)
+    if not is_reference:  # the reference does this as it imports
+        check_model(model)
+        check_request(model, request)
 
     feeds: dict[str, Array] = {}
     inputs = Inputs(model, request)
     if inputs.symbolic or arguments.size or not is_reference:
-        given = {n: np.zeros(s, inputs.declared[n].dtype) for n, s in request.input_shapes.items()}
+        given = {name: _zeros(name, inputs.declared[name]) for name in request.input_shapes}
         feeds = complete_feeds(model, given, dict(arguments.size))
         request = request.replace(input_shapes={name: x.shape for name, x in feeds.items()})
         for name, feed in feeds.items():
@@ -103,13 +110,21 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _zeros(name: str, type: Type) -> Array:
+    try:
+        return np.zeros(type.shape or (), type.dtype)
+    except (MemoryError, ValueError) as error:
+        raise BadInput(f"input {name!r} is too large: {error}") from None
+
+
 def _request(arguments: argparse.Namespace) -> Request:
     request = Request()
     if arguments.request:
         try:
             request = msgspec.json.decode(arguments.request.read_text("utf-8-sig"), type=Request)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise BadInput(f"{arguments.request} is not a request: {error}") from None
+            fault = with_suggestion(error, Request)
+            raise BadInput(f"{arguments.request} is not a request: {fault}") from None
     flags: dict[str, Any] = {
         field: value
         for field in Request.__struct_fields__
@@ -119,7 +134,10 @@ def _request(arguments: argparse.Namespace) -> Request:
         flags["optimizer"] = _OPTIMIZERS[arguments.kind or "sgd"](lr=arguments.lr)
     elif arguments.kind:
         raise BadInput("--optimizer needs --lr")
-    return Request(**msgspec.structs.asdict(request) | flags)
+    request = Request(**msgspec.structs.asdict(request) | flags)
+    if request.loss is None and (request.trainable or request.freeze):
+        raise BadInput("trainable and freeze need a loss")
+    return request
 
 
 def _on_reference(model: ModelProto, request: Request, arguments: argparse.Namespace) -> Plan:
@@ -155,7 +173,11 @@ def _on_backend(
         for field in Request.__struct_fields__:
             if field != "anchors" and getattr(job.request, field) != getattr(request, field):
                 print(f"{field} is ignored: the backend does not declare it")
-        plan = engine.observe(job).plan
+        try:
+            plan = engine.observe(job).plan
+        except BackendError as error:
+            cause = str(error).partition("\n  File ")[0]
+            raise BackendError(f"the backend cannot run this model: {cause}") from error
     if plan is None:
         raise Unsupported(f"backend {choice.spec!r} shows no plan")
     return plan

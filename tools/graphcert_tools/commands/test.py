@@ -3,9 +3,11 @@
 import argparse
 import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
+from graphcert.interface.files import write_atomically
 from graphcert.plugin.settings import Settings, add_options
 from graphcert.report.stream import REPORT_NAME, read_report, refuse_foreign
 from graphcert_tools.report.pages import Pages
@@ -36,15 +38,30 @@ def run(arguments: argparse.Namespace) -> int:
     words += ["-p", "no:cacheprovider", "-q", "-rN"]
     if arguments.jobs:
         words.append(f"--numprocesses={arguments.jobs}")
-    if out:
-        refuse_foreign(out / "report.html", PAGE_MARK)
-        refuse_foreign(out / "summary.md", PAGE_MARK)
-        refuse_foreign(out / "junit.xml", _JUNIT_MARK)
-        words += [f"--junitxml={out / 'junit.xml'}", "-o", "junit_suite_name=graphcert"]
-    status = int(pytest.main([*words, *arguments.pytest]))
-    if out and settings.report and settings.report.is_file():
-        pages = Pages([read_report(settings.report)])
-        write_page(out / "report.html", pages.html())
-        write_page(out / "summary.md", pages.markdown())
-        print(f"Wrote {out / 'report.html'}")
-    return min(status, 2)
+    words += arguments.pytest
+    if out is None or settings.report is None:
+        return min(int(pytest.main(words)), 2)
+    return min(_with_pages(words, settings.report, out), 2)
+
+
+def _with_pages(words: list[str], report: Path, out: Path) -> int:
+    """A run that never starts leaves the last one's files as they are."""
+    refuse_foreign(out / "report.html", PAGE_MARK)
+    refuse_foreign(out / "summary.md", PAGE_MARK)
+    refuse_foreign(out / "junit.xml", _JUNIT_MARK)
+    before = _written_at(report)
+    with TemporaryDirectory() as scratch:
+        junit = Path(scratch, "junit.xml")
+        status = pytest.main([f"--junitxml={junit}", "-o", "junit_suite_name=graphcert", *words])
+        if _written_at(report) != before:
+            pages = Pages([read_report(report)])
+            write_page(out / "report.html", pages.html())
+            write_page(out / "summary.md", pages.markdown())
+            if junit.exists():  # the user's own --junitxml wins
+                write_atomically(out / "junit.xml", junit.read_bytes())
+            print(f"Wrote {out / 'report.html'}")
+    return int(status)
+
+
+def _written_at(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.is_file() else None

@@ -2,17 +2,15 @@
 
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Any
-from zlib import crc32
 
 import msgspec
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from graphcert.interface.files import cache_dir, write_atomically
+from graphcert.interface.files import cached_bytes
 
 VERSION = 1
 
@@ -25,12 +23,6 @@ class NodeTest(msgspec.Struct, frozen=True):
     outputs: list[bytes]
     rtol: float
     atol: float
-
-
-class _Store(msgspec.Struct, frozen=True):
-    version: int
-    checksum: int
-    tests: msgspec.Raw
 
 
 def node_test_names() -> list[str]:
@@ -48,15 +40,8 @@ def decode_value(data: bytes) -> Any:
 
 @cache
 def _encoded_tests() -> Mapping[str, msgspec.Raw]:
-    path = cache_dir("onnx") / f"node-tests-{onnx.__version__}.msgpack"
-    with suppress(OSError, msgspec.DecodeError):
-        store = msgspec.msgpack.decode(path.read_bytes(), type=_Store)
-        if (store.version, store.checksum) == (VERSION, crc32(store.tests)):
-            return msgspec.msgpack.decode(store.tests, type=dict[str, msgspec.Raw])
-    tests = msgspec.msgpack.encode(_generate())
-    with suppress(OSError):  # a cache that cannot be written costs only time
-        store = _Store(VERSION, crc32(tests), msgspec.Raw(tests))
-        write_atomically(path, msgspec.msgpack.encode(store))
+    name = f"node-tests-{VERSION}-onnx-{onnx.__version__}-numpy-{np.__version__}"
+    tests = cached_bytes("onnx", name, lambda: msgspec.msgpack.encode(_generate()))
     return msgspec.msgpack.decode(tests, type=dict[str, msgspec.Raw])
 
 
