@@ -135,7 +135,7 @@ def concat(g: CaseBuilder, assembly: Assembly, axis: int, exposed: bool) -> None
 def concat_then_split(g: CaseBuilder, axis: int, back: int, exposed: bool) -> None:
     """A chain of views in which nothing computes, so that it is easy to lose who holds the data."""
     watch_memory(g, "INP-13")
-    parts = [g.input("x", F32, SQUARE), temporary(g, name="y")]
+    parts = [g.input("x", F32, (8, 8)), temporary(g, (8, 8), "y")]  # halved three times
     for _ in range(3):
         whole = g.Concat(*parts, axis=axis)
         parts = list(g.Split(whole, axis=back, num_outputs=2, out=2))[::-1]
