@@ -12,11 +12,13 @@ from planted_faults import ScaledGradients, TwoFaults
 from graphcert import Adam, fixtures
 from graphcert.backends.engines import EngineChoice, InProcessEngine
 from graphcert.cases.builder import CaseBuilder
+from graphcert.cases.registry import entries
 from graphcert.checks.values import Equals
 from graphcert.fixtures.writing import encode_case, write_fixture
 from graphcert.judge.runner import Judge
 from graphcert_tools.check.feeds import complete_feeds
 from graphcert_tools.cli import main
+from graphcert_tools.inner_values import inner_values
 from graphcert_tools.reduce.script import script
 from graphcert_tools.reduce.search import reduce
 
@@ -203,3 +205,10 @@ def test_reduce_refuses_what_is_not_one_case(tmp_path, capsys):
     ]:
         assert main(["reduce", name]) == 2
         assert message in capsys.readouterr().err
+
+
+def test_inner_values_survive_statistics_that_have_no_names():
+    """onnxruntime crashes on such a node, and it runs in the tool's own process."""
+    (entry,) = entries(["rewrites/unnamed-statistics/input"])
+    case = entry.build()
+    assert case.anchors[0] in inner_values(case)[0]

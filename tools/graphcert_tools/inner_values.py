@@ -10,6 +10,7 @@ from onnx import ModelProto
 from graphcert.adapters.ort_session import Session
 from graphcert.cases.case import Case
 from graphcert.interface import Array, Unsupported
+from graphcert.models import with_statistics_exposed
 
 
 def inner_values(case: Case) -> list[dict[str, Array]]:
@@ -25,7 +26,7 @@ def inner_values(case: Case) -> list[dict[str, Array]]:
 
 
 def _exposed(model: ModelProto) -> ModelProto:
-    model = deepcopy(model)
+    model = deepcopy(with_statistics_exposed(model))
     shown = {"", *(value.name for value in model.graph.output)}
     for name in [name for node in model.graph.node for name in node.output if name not in shown]:
         model.graph.output.add(name=name)

@@ -77,6 +77,16 @@ def half_weight(g: CaseBuilder, graph: Graph) -> None:
     g.output(graph(Sketch(g, "float16")))
 
 
+@case("rewrites/view-before-norm", "REW-5", view=["reshape", "transpose"], norm=["dead", "live"])
+def view_before_norm(g: CaseBuilder, view: str, norm: str) -> None:
+    """A norm folds into a product through views, but here the last view is an output."""
+    s = Sketch(g)
+    y = s.Reshape(s.MatMul(s.fed(4, 3), s.w(3, 2)), [2, 2, 2] if view == "transpose" else [4, 2])
+    y = s.Transpose(y, perm=[0, 2, 1]) if view == "transpose" else y
+    normalised = s.batch_norm(y)
+    g.output(y, *[normalised] * (norm == "live"))
+
+
 NORMS: dict[str, Callable[[Sketch, Ref], Any]] = {
     "batch": lambda s, x: s.batch_norm(x),
     "instance": lambda s, x: s.InstanceNormalization(x, s.w(2), s.w(2), epsilon=0.1),

@@ -111,7 +111,8 @@ def upsample(d: Draft, x: Term) -> None:
 def batch_norm(d: Draft, x: Term) -> Term:
     channels = x.shape[1:2]
     scale, bias = d.parameter(x, channels), d.parameter(x, channels)
-    if d.training and d.depth == 0 and x.count >= 4 * x.shape[1] and d.graph is d.root:
+    at_top = d.depth == 0 and d.graph is d.root
+    if d.training and at_top and x.count >= 4 * x.shape[1] and d.graph.opset >= 14:
         return _training_batch_norm(d, x, scale, bias)
     statistics = [d.parameter(x, channels, positive) for _ in range(2)]
     epsilon = d.choose([None, 1e-1])
