@@ -1,23 +1,25 @@
 """What a report keeps of a case itself."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
 import msgspec
-from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from graphcert.cases.case import Case
 from graphcert.interface import GraphcertError, Plan
 from graphcert.interface.models import names_read
 from graphcert.judge.fitting import drop_undeclared, fit
 from graphcert.judge.observation import Engine
-from graphcert.models import all_nodes
+from graphcert.models import all_nodes, default_opset, may_be_random
 from graphcert.report.records import Detail, Node, Sketch
 from graphcert.worker.driver import SHOWS_A_PLAN
 from graphcert.worker.wire import plain
 
 MAX_DRAWN_NODES = 80
 MAX_KEPT_STEPS = 10_000
+_OLD_BELOW_OPSET = 13
 _FLAGS = ("inplace", "outline", "merge_duplicates", "fuse", "pipeline", "patterns", "ordering")
 _KIN = {
     **dict.fromkeys(("int2", "uint2", "int4", "uint4"), "integers below 8 bits"),
@@ -27,11 +29,12 @@ _KIN = {
 
 
 def traits_of(case: Case, engine: Engine) -> list[str]:
-    """Its ops, pairs of adjacent ops and types, and the switches that reached the backend."""
+    """Its ops and their forms, pairs of adjacent ops, types, and the switches that reached the backend."""
     nodes = [(node.op_type, node) for node in all_nodes(case.model)]
     makers = {name: op for op, node in nodes for name in node.output if name}
     traits = {op for op, _ in nodes}
     traits |= {f"{makers[x]} → {op}" for op, node in nodes for x in node.input if x in makers}
+    traits.update(_forms(case.model, [node for _, node in nodes]))
     edges = (*case.model.graph.input, *case.model.graph.output)
     traits |= {_type_name(value.type.tensor_type.elem_type) for value in edges}
     traits |= {_KIN[name] for name in traits & _KIN.keys()}
@@ -48,6 +51,25 @@ def traits_of(case: Case, engine: Engine) -> list[str]:
     if case.model.functions:
         traits.add("local functions")
     return sorted(traits)
+
+
+def _forms(model: ModelProto, nodes: Sequence[NodeProto]) -> Iterator[str]:
+    """What sets a node apart from the usual use of its op."""
+    graph, opset = model.graph, default_opset(model)
+    read = {name for node in nodes for name in node.input} | {x.name for x in graph.output}
+    for node in nodes:
+        op = node.op_type
+        yield from (f"{op}({attribute.name})" for attribute in node.attribute)
+        if opset and opset < _OLD_BELOW_OPSET:
+            yield f"{op} before opset {_OLD_BELOW_OPSET}"
+        if len(node.output) > 1:
+            yield f"{op} of several results"
+            if not read.issuperset(node.output):
+                yield f"{op} of an unread result"
+    if {x.name for x in graph.input} & {tensor.name for tensor in graph.initializer}:
+        yield "an input that has a default"
+    if may_be_random(model):
+        yield "a random op"
 
 
 def detail_of(case: Case, rerun: str, plan: Plan | None) -> Detail:
