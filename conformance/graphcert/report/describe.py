@@ -29,7 +29,7 @@ _KIN = {
 
 
 def traits_of(case: Case, engine: Engine) -> list[str]:
-    """Its ops and their forms, pairs of adjacent ops, types, and the switches that reached the backend."""
+    """Its ops, their forms and pairs, its types, and the switches that reached the backend."""
     nodes = [(node.op_type, node) for node in all_nodes(case.model)]
     makers = {name: op for op, node in nodes for name in node.output if name}
     traits = {op for op, _ in nodes}
