@@ -9,7 +9,7 @@ DEVELOP := .venv/installed-$(EXTRAS)
 # Every case starts from the same imports, so they are worth keeping compiled.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: conform test lint own-tests suite engines bench
+.PHONY: conform test lint own-tests suite engines models bench
 
 # Run the suite on one backend and print its scores.
 conform: .venv/installed
@@ -35,6 +35,10 @@ engines: $(DEVELOP)
 	$(PYTEST) --backend=onnxruntime --expectations expectations/onnxruntime.toml
 	$(PYTEST) --backend=onnxscript --expectations expectations/onnxscript.toml
 	$(PYTEST) --backend=torch --expectations expectations/torch.toml
+
+# Downloads about 1 GB of pretrained weights.
+models: $(DEVELOP)
+	$(BIN)/pytest -q tests/models --pretrained
 
 bench: .venv/installed-bench
 	$(BIN)/graphcert bench --plot docs/time-and-memory.svg
