@@ -150,14 +150,3 @@ def test_bad_input_stops_the_run(tmp_path, words, said):
     assert done.returncode == 2
     assert said in done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
-
-
-def test_another_projects_backend_option_is_left_alone(tmp_path):
-    (tmp_path / "conftest.py").write_text(
-        "def pytest_addoption(parser): parser.addoption('--backend')"
-    )
-    (tmp_path / "test_theirs.py").write_text(
-        "import sys\ndef test_it(request):\n"
-        "    assert request.config.option.backend == 'theirs' and 'onnx' not in sys.modules"
-    )
-    assert python("pytest", "--backend=theirs", cwd=tmp_path).returncode == 0

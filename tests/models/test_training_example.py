@@ -1,7 +1,7 @@
-import re
 from pathlib import Path
 
 import pytest
+from doc_pages import Page
 from downloads import downloaded
 
 PAGE = Path(__file__).parents[2] / "docs" / "training.md"
@@ -11,7 +11,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "training.md"
 def test_the_example_fine_tunes_minilm():
     pytest.importorskip("vaderSentiment")
     downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    (code,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
+    (example,) = Page(PAGE).blocks("python")
     names = {}
-    exec(code, names)
+    exec(example.text, names)
     assert names["before"] < 0.65 and names["after"] > 0.8

@@ -207,6 +207,11 @@ def test_a_case_file_that_names_what_the_model_lacks(refused):
     record["request"]["anchors"] = ["no such value"]
     path.write_text(json.dumps(record))
     refused("unknown anchor 'no such value'", "test", "--fixtures=case", "--in-process")
+    (run,) = record["runs"]
+    (anchor,), (weight,) = run["anchors"].values(), run["weights"].values()
+    anchor["tolerance"] = weight["tolerance"]
+    path.write_text(json.dumps(record))
+    refused("does not have the shape", "test", "--fixtures=case", "--in-process")
 
 
 @pytest.mark.parametrize(

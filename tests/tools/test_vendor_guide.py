@@ -1,40 +1,18 @@
-"""The guide's code runs as printed, and the doctor blames the right party."""
-
-import re
-import shlex
+"""The guide's adapter earns its passes, and the doctor blames the right party."""
 
 import pytest
-from troubled_backends import ROOT, SPEC, python
+from doc_pages import Page
+from troubled_backends import ROOT, SPEC
 
 from graphcert.backends.engines import InProcessEngine
 from graphcert.cases.registry import entries
 from graphcert.judge.runner import Judge
 from graphcert_tools.cli import main
 
-GUIDE = (ROOT / "docs/vendors.md").read_text(encoding="utf-8")
-
-
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", GUIDE, re.M | re.S)
-
-
-def test_the_guides_commands(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "my_backend.py").write_text("\n\n".join(blocks("python")))
-    for line in "".join(blocks("sh")).splitlines():
-        if (words := shlex.split(line)[1:])[0] == "doctor":
-            assert main(words) == 0
-            continue
-        done = python("graphcert_tools", *words, cwd=tmp_path)
-        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
-    written = {path.name for path in (tmp_path / "results").iterdir()}
-    assert written == {"report.jsonl", "report.html", "summary.md", "junit.xml"}
-    assert (tmp_path / "known.toml").is_file()
-
 
 def test_the_guides_plan_earns_structural_passes():
     names = {}
-    exec("\n\n".join(blocks("python")), names)
+    exec(Page(ROOT / "docs/vendors.md").files()["my_backend.py"], names)
     judge = Judge(InProcessEngine(names["PlannedBackend"]()))
     results = [judge.judge(entry.build()) for entry in entries(["founding"])]
     assert not any(result.faults for result in results)

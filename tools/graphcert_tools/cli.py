@@ -24,20 +24,25 @@ COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+def parser_for(words: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the command that the words name is imported, so that it starts quickly."""
     parser = argparse.ArgumentParser(prog="graphcert")
     parser.add_argument("--version", action="version", version=version("graphcert"))
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:  # import only the command in use, to start quickly
+        if name in words[:1]:
             command = import_module(f"graphcert_tools.commands.{name}")
             command.add_arguments(subparser)
             subparser.set_defaults(run_command=command.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's own encoding is narrower
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    arguments = parser.parse_args(words)
+    arguments = parser_for(words).parse_args(words)
     try:
         return int(arguments.run_command(arguments))
     except (GraphcertError, OSError, MemoryError, BrokenExecutor) as error:
