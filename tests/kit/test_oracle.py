@@ -187,3 +187,12 @@ def test_a_gradient_that_it_would_get_wrong_is_unsupported():
     g.anchor(gradient_of(grid))
     with pytest.raises(Unsupported, match="grid"):
         answers_of(g)
+
+
+def test_dequantising_may_start_from_the_lowest_level_but_not_miss_a_level():
+    g = CaseBuilder()
+    q, scale = np.arange(-128, 128), np.float32(0.037)
+    g.output(g.DequantizeLinear(g.input("q", "int8", [256], q), scale, out="y"))
+    expected = answers_of(g)[0].anchors["y"]
+    assert accepts(expected, np.float32(q + 128) * scale - 128 * scale)
+    assert not accepts(expected, np.float32(q + 0.01) * scale)

@@ -134,6 +134,11 @@ class Borrowed:
         if "Quantize" in self._op and not _divides_exactly(*operands[:2]):
             operands = [operands[0].blur(0.0), *operands[1:]]
         results = enter(self._run(map_leaves(native, operands)), sample)
+        if self._op == "DequantizeLinear" and not _divides_exactly(*operands[:2]):
+            # Engines may take `q * scale + lowest`, which cancels terms as large as the range.
+            steps = 2.0 ** min(8 * native(operands[0]).itemsize - 1, 15)
+            reach = steps * np.abs(_data(operands[1]).astype(np.float64)).max(initial=0)
+            return [results[0].blur(reach * results[0].rounding.wide_ratio)]
         exact = self._op == "BitCast"
         return [r * 1.0 if isinstance(r, Real) and not exact else r for r in results]
 
@@ -198,4 +203,4 @@ class Borrowed:
 
 def _divides_exactly(x: Real, step: Real | None = None) -> bool:
     """Whether `x / step` is exact, so that even a tie has only one right rounding."""
-    return step is not None and bool((np.abs(np.frexp(step.data)[0]) == 0.5).all())
+    return step is not None and bool((abs(np.frexp(_data(step).astype(float))[0]) == 0.5).all())
