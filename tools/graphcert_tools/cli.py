@@ -45,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser_for(words).parse_args(words)
     try:
         return int(arguments.run_command(arguments))
+    except BrokenPipeError:  # as in `graphcert report run | head`
+        sys.stdout = io.StringIO()  # or the flush at exit would fail again
+        return 141
     except (GraphcertError, OSError, MemoryError, BrokenExecutor) as error:
         print(f"graphcert: {str(error) or 'out of memory'}", file=sys.stderr)
         return 2
