@@ -14,7 +14,7 @@ import graphcert_ref
 from graphcert import oracle
 from graphcert.cases.case import Case
 from graphcert.cases.graph_builder import DEFAULT_OPSET
-from graphcert.cases.registry import entries, matcher
+from graphcert.cases.registry import SMOKE, entries, matcher
 from graphcert.interface import Unsupported
 from graphcert.interface.files import write_atomically
 from graphcert.suite._sketch import signature
@@ -22,6 +22,9 @@ from graphcert.suite.lowered.sources import SOURCES
 from graphcert.suite.lowered.stored import NEW, step_file
 from graphcert.suite.rewrites import table
 from graphcert.suite.rewrites.edits import EDITS
+from graphcert_tools.mutants import smoke
+from graphcert_tools.mutants.catalogue import mutants
+from graphcert_tools.mutants.hunt import KILLERS, Scope, built, hunt
 
 MOST_NODES = 130
 """In one derived case. A pattern with more sites than fit gets an even sample of them."""
@@ -131,11 +134,23 @@ def write_lowered(globs: Sequence[str]) -> None:
         write_atomically(Path(str(step_file(name))), data)
 
 
+def write_smoke(globs: Sequence[str]) -> None:
+    """Finds a killer for each of these mutants, and chooses the smoke cases around them."""
+    kills = {mutant.name: hunt(mutant, Scope()) for mutant in mutants(globs)}
+    killers = {name: kill.case for name, kill in kills.items() if kill}
+    note = "# Written by: python -m graphcert_tools.suite_data smoke\n"
+    write_atomically(KILLERS, (note + tomlkit.dumps(killers)).encode())
+    chosen = smoke.choose(map(built, Scope().ids()), killers.values())
+    write_atomically(Path(str(SMOKE)), (note + "\n".join(chosen) + "\n").encode())
+
+
 def main() -> None:
-    writers = {"near-misses": write_near_misses, "lowered": write_lowered}
+    writers = {"near-misses": write_near_misses, "lowered": write_lowered, "smoke": write_smoke}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=writers)
-    parser.add_argument("globs", nargs="*", default=["*"], help="only these patterns or steps")
+    parser.add_argument(
+        "globs", nargs="*", default=["*"], help="only these patterns, steps or mutants"
+    )
     arguments = parser.parse_args()
     writers[arguments.what](arguments.globs)
 

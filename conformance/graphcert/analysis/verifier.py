@@ -89,6 +89,7 @@ def _difference(facts: Facts, body: Sequence[Step], shared: Sequence[Step]) -> s
     if len(body) != len(shared):
         return f"it has {len(body)} steps, and the graph has {len(shared)}"
     bound: dict[str, str] = {}
+    made: dict[str, str] = {}
     for ours, theirs in zip(body, shared, strict=True):
         if _signature(ours) != _signature(theirs):
             return f"it has {label(ours)} where the graph has {label(theirs)}"
@@ -96,9 +97,12 @@ def _difference(facts: Facts, body: Sequence[Step], shared: Sequence[Step]) -> s
         for formal, actual in pairs:
             if bound.setdefault(formal, actual) != actual:
                 return f"{formal!r} stands for both {bound[formal]!r} and {actual!r}"
+            if actual and made.get(actual, formal) != formal:
+                return f"it reads its own {actual!r} where the graph reads {formal!r}"
             a, b = facts.plan.values.get(formal), facts.plan.values.get(actual)
             if a and b and (a.dtype, a.shape) != (b.dtype, b.shape):
                 return f"{actual!r} has another shape or dtype than {formal!r}"
+        made.update(zip(ours.writes, theirs.writes, strict=True))
     return ""
 
 

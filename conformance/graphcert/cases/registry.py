@@ -15,6 +15,7 @@ from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.case import Case
 
 SUITE = "graphcert.suite"
+SMOKE = resources.files(SUITE) / "smoke.txt"
 _ID = re.compile(r"[\w.+-]+/[\w.+-]+/[\w.+-]+", re.ASCII)  # all that `pytest -k` accepts
 _Family = TypeVar("_Family", bound=Callable[..., None])
 
@@ -98,7 +99,7 @@ def areas() -> list[str]:
 def entries(globs: Sequence[str] = (), smoke: bool = False) -> list[Entry]:
     """The built-in cases that match any glob (all, if none is given), in the order of their ids."""
     if smoke:
-        listed = (resources.files(SUITE) / "smoke.txt").read_text(encoding="utf-8").splitlines()
+        listed = SMOKE.read_text(encoding="utf-8").splitlines()
         wanted = matcher(globs or ["*"])
         return [e for e in entries([s for s in listed if s and s[0] != "#"]) if wanted(e.id)]
     globs = globs or ["*"]

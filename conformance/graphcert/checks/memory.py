@@ -41,6 +41,22 @@ class PeakAtMost(Check, frozen=True):
         return Held(f"{peak:,} bytes")
 
 
+class FootprintAtMost(PeakAtMost, frozen=True):
+    """So are the declared peak and the arena: a dead buffer counts if nothing takes its place."""
+
+    def judge(self, evidence: Evidence) -> Held:
+        plan = facts_of(evidence.plan).plan
+        spans = [
+            (buffer.arena_offset, buffer.arena_offset + buffer.size)
+            for buffer in plan.buffers.values()
+            if buffer.arena_offset is not None and not buffer.persistent
+        ]
+        arena = max(end for _, end in spans) - min(start for start, _ in spans) if spans else 0
+        if (held := max(arena, plan.peak_bytes or 0)) > self.limit:
+            raise Violation(f"at most {self.limit:,} bytes held", f"{held:,}", "peak too high")
+        return super().judge(evidence)
+
+
 class PeakFalls(Check, frozen=True):
     """The peak is at most `ratio` times that under a request with other `changes`."""
 

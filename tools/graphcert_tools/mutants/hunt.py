@@ -87,9 +87,9 @@ def hunt(mutant: Mutant, scope: Scope) -> Kill | None:
     trial, exact = Trial(mutant), None
     likely, others = _in_order(mutant, scope)
     for ids in (likely, others):
-        for case in map(_built, ids):
+        for case in map(built, ids):
             if (kill := trial.kill_by(case)) and kill.fault.outcome is not Outcome.FAIL:
-                trial.require_signs_of_life(map(_built, _spread(Scope())[:_CHANCES_TO_PASS]))
+                trial.require_signs_of_life(map(built, _spread(Scope())[:_CHANCES_TO_PASS]))
             if kill and (kill.is_core or kill.case == _killers().get(mutant.name)):
                 return kill
             exact = exact or kill
@@ -136,7 +136,7 @@ def _killers() -> dict[str, str]:
 _cases: dict[str, Case] = {}
 
 
-def _built(case_id: str) -> Case:
+def built(case_id: str) -> Case:
     if case_id in _cases:
         return _cases[case_id]
     case = _builders(case_id.partition("/")[0])[case_id].build()

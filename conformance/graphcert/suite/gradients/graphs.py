@@ -9,6 +9,7 @@ from graphcert.cases.data import positive
 from graphcert.cases.graph_builder import Ref, tensor_type
 from graphcert.cases.registry import case
 from graphcert.interface import gradient_of
+from graphcert.suite._parts import both_ways
 from graphcert.suite._sketch import Sketch, loop_body, several
 from graphcert.suite.gradients.common import differentiate, family
 
@@ -152,6 +153,18 @@ def branch(g: CaseBuilder, condition: str) -> None:
         g.run({x: [1, 2, -0.5]})
         g.run({x: [-1, -2, 0.5]})
     differentiate(g, [s.If(taken, then_branch=then, else_branch=otherwise), s.Add(w, v)])
+
+
+@case("gradients/if-results", "GRD-5", read={"first": [0], "second": [1], "both": [0, 1]})
+def branch_results(g: CaseBuilder, read: list[int]) -> None:
+    """Each result of an If that leads to the loss sends its gradient back, and only those."""
+    s = Sketch(g)
+    x, w = s.fed(3), s.fed(3)
+    then, otherwise = g.subgraph(), g.subgraph()
+    then.output(product := then.Mul(x, w), then.Sin(product))
+    otherwise.output(otherwise.Cos(w), otherwise.Div(w, x))
+    results = s.If(both_ways(g), then_branch=then, else_branch=otherwise, out=2)
+    differentiate(g, [*(results[at] for at in read), s.Add(x, w)])
 
 
 @case(

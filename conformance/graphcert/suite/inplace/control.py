@@ -65,6 +65,26 @@ def _branch_returns_a_constant(g: CaseBuilder, write: Unary) -> Sequence[Ref]:
     return [written]
 
 
+def _branch_writes_its_own_result(g: CaseBuilder, write: Unary) -> Sequence[Ref]:
+    """The writer is the last node to read the first result, which has yet to leave the branch."""
+    h, branches = temporary(g), {"then_branch": g.subgraph(), "else_branch": g.subgraph()}
+    for b in branches.values():
+        b.output(early := mixed(b, h), mixed(b, write(b, early)))
+    first, second = g.If(both_ways(g), out=2, **branches)
+    g.output(g.MatMul(first, second))
+    return [second]
+
+
+def _loop_writes_its_own_result(g: CaseBuilder, write: Unary) -> Sequence[Ref]:
+    def step(body: GraphBuilder, p: Ref, q: Ref) -> list[Ref]:
+        new = body.MatMul(body.Tanh(p), q)
+        return [new, mixed(body, write(body, new))]
+
+    a, b = loop(g, 2, [temporary(g), temporary(g, name="y")], step)
+    g.output(g.MatMul(a, b))
+    return [b]
+
+
 def _loop_writes_outer_value(g: CaseBuilder, write: Unary) -> Sequence[Ref]:
     """Nothing after the loop reads `h`, but its next trip does."""
     h, start = temporary(g), temporary(g, name="y")
@@ -211,6 +231,8 @@ ACROSS_GRAPHS: dict[str, Hazard] = by_name(
     _inner_branch_reads_after_outer_write,
     _branch_passes_value_through,
     _branch_returns_a_constant,
+    _branch_writes_its_own_result,
+    _loop_writes_its_own_result,
     _loop_writes_outer_value,
     _loop_writes_view_of_outer_value,
     _loop_writes_its_initial_value,

@@ -3,7 +3,7 @@
 from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.registry import case
 from graphcert.checks.inplace import InPlace
-from graphcert.checks.memory import PeakAtMost
+from graphcert.checks.memory import FootprintAtMost, PeakAtMost
 from graphcert.checks.plan import PlanIsTight
 from graphcert.interface import Capability
 from graphcert.suite._parts import F32, Unary, mixed, names, temporary
@@ -82,7 +82,7 @@ def dead_buffers(g: CaseBuilder, op: str, inplace: bool) -> None:
             h = mixed(g, h) if op == "MatMul" else g.Softmax(h, axis=-1 - len(g.nodes) % 2)
     g.output(h)
     g.pin(inplace=inplace)
-    g.check(PeakAtMost("INP-8", limit=12 * size), PlanIsTight("PLAN-3"))
+    g.check(FootprintAtMost("INP-8", limit=12 * size), PlanIsTight("PLAN-3"))
     if op == "MatMul":
         g.check(PeakAtMost("INP-11", limit=2 * size))
 

@@ -149,6 +149,24 @@ def operand_needed_at_one_site(g: CaseBuilder, site: int, exposed: bool) -> None
     g.pin(outline=True, inplace=True, outline_trim=False)
 
 
+LATE_READS: dict[str, Callable[[CaseBuilder, Ref, Ref], Ref]] = {
+    "direct": lambda g, h, written: g.MatMul(written, h),
+    "through_a_view": lambda g, h, written: g.MatMul(written, g.Transpose(h)),
+    "after_other_work": lambda g, h, written: g.Sub(mixed(g, written), h),
+}
+
+
+@case("outlining/needed-inside-a-call", rule="OUT-1", read=LATE_READS, op=["Sigmoid", "Neg"])
+def needed_inside_a_call(g: CaseBuilder, read: Callable[..., Ref], op: str) -> None:
+    """A writer and a later reader of one value are in the same call, whose order is fixed."""
+    h = g.input("x", F32, SQUARE)
+    for _ in range(3):
+        inner = mixed(g, h)
+        h = read(g, inner, g.op(op, inner))
+    g.output(h)
+    g.pin(outline=True, outline_threshold=0.0, outline_trim=False, inplace=True)
+
+
 @case("outlining/interleaved", rule="OUT-1", inplace=[False, True], exposed=EXPOSED)
 def interleaved(g: CaseBuilder, inplace: bool, exposed: bool) -> None:
     """A node lies on a path out of a block and back in, so the block cannot be one call."""

@@ -254,7 +254,10 @@ CONSTANTS: dict[str, tuple[Any, Any]] = {
 
 
 @case(
-    "outlining/twin-constants", rule="OUT-2", pair=CONSTANTS, form=["initializer", "node", "folded"]
+    "outlining/twin-constants",
+    rule="OUT-2",
+    pair=CONSTANTS,
+    form=["initializer", "node", "folded", "merged"],
 )
 def constants(g: CaseBuilder, pair: tuple[Any, Any], form: str) -> None:
     """Equal constants are often pooled. These are equal only by a careless test."""
@@ -265,8 +268,10 @@ def constants(g: CaseBuilder, pair: tuple[Any, Any], form: str) -> None:
             constant = g.Reshape(g.Reshape(constant, [-1]), list(array.shape))
         if array.dtype != F32:
             constant = g.Cast(constant, to=TensorProto.FLOAT)
-        g.output(g.Mul(x, constant) if array.any() else g.Div(x, constant))
-    g.pin(outline=True, outline_threshold=0.0, merge_duplicates=True, patterns=None)
+        result = g.Mul(x, constant) if array.any() else g.Div(x, constant)
+        g.output(g.Neg(result) if form == "merged" else result)
+    # Readers that are outputs, or have become calls, may be out of the reach of merging.
+    g.pin(outline=form != "merged", outline_threshold=0.0, merge_duplicates=True, patterns=None)
 
 
 SIGNATURES = {

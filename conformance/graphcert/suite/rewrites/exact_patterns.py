@@ -78,6 +78,9 @@ REWRITES = {
     "scale_by_minus_one": Rewrite(
         "NegativeOneScale", lambda g, x: g.Scale(x, -1.0), {"Scale": 1}, {"Scale": 0, "Neg": 1}
     ),
+    "scale_by_minus_two": Rewrite(
+        "NegativeOneScale", lambda g, x: g.Scale(x, -2.0), {"Scale": 1}, {"Scale": 1}
+    ),
     "sum_of_two": Rewrite(
         "SumToAdd", lambda g, x: g.Sum(x, g.Cos(x)), {"Sum": 1}, {"Sum": 0, "Add": 1}
     ),
@@ -117,6 +120,18 @@ def exact_pattern(g: CaseBuilder, rewrite: Rewrite, state: str) -> None:
     if state == "excluded":
         g.hint(result, exclude_patterns=(rewrite.pattern,))
     _counts(g, "PAT-2", rewrite.after if state == "on" else rewrite.before)
+
+
+@case(
+    "rewrites/exact-anchored-operand",
+    rule="PAT-1",
+    rewrite={name: each for name, each in REWRITES.items() if each.before != each.after},
+)
+def anchored_operand(g: CaseBuilder, rewrite: Rewrite) -> None:
+    """The value that goes into a pattern is an output too, so it must keep its name."""
+    operand = g.Sin(g.input("x", F32, (2, 1, 2)))
+    g.output(g.Tanh(rewrite.build(g, operand)), operand)
+    g.pin(patterns=(rewrite.pattern,))
 
 
 @case("rewrites/exact-anchored-identities", rule="PAT-1")

@@ -10,7 +10,8 @@ from graphcert.cases.data import positive
 from graphcert.cases.graph_builder import Ref, tensor_type
 from graphcert.cases.registry import case
 from graphcert.checks.properties import Differs, ZeroOrKept
-from graphcert.suite._sketch import END, Sketch, several, type_code
+from graphcert.suite._parts import if_else
+from graphcert.suite._sketch import END, Sketch, loop_body, several, type_code
 
 SIGNED = np.array([7, -7, 8, -9])
 DIVISORS = np.array([2, 2, -3, -4])
@@ -112,7 +113,7 @@ def fold_view(g: CaseBuilder, view: Any) -> None:
 @case(
     "rewrites/fold-default",
     "REW-6",
-    use=["shape", "axes", "indices", "pads", "condition", "folded"],
+    use=["shape", "axes", "indices", "pads", "condition", "folded", "branch", "trips", "going"],
 )
 def fold_default(g: CaseBuilder, use: str) -> None:
     """An initializer that is also an input is only a default, and must not be folded."""
@@ -124,6 +125,11 @@ def fold_default(g: CaseBuilder, use: str) -> None:
         constant = g.const(default, name="setting")
         return g.input(constant, constant.dtype, constant.shape, given)
 
+    def looped(trips: Any, going: Any) -> Any:
+        body, _, again, carried = loop_body(g, x)
+        body.output(body.Identity(again), body.Sin(carried))
+        return s.Loop(trips, going, x, body=body)
+
     uses: dict[str, Callable[[], Any]] = {
         "shape": lambda: s.Reshape(x, overridden([3, 4], [6, 2]), types=any_matrix),
         "axes": lambda: s.ReduceSum(x, overridden([0], [1]), types=any_matrix),
@@ -131,8 +137,36 @@ def fold_default(g: CaseBuilder, use: str) -> None:
         "pads": lambda: s.Pad(x, overridden([0] * 4, [1, 0, 0, 2]), types=any_matrix),
         "condition": lambda: s.Where(overridden(True, False), x, s.fed(3, 4)),
         "folded": lambda: s.Add(x, s.Exp(overridden(np.float32(0), 1.5))),
+        "branch": lambda: if_else(
+            g, overridden(True, False), lambda b: b.Neg(x), lambda b: b.Abs(x)
+        ),
+        "trips": lambda: looped(overridden(np.int64(1), 2), True),
+        "going": lambda: looped(np.int64(2), overridden(True, False)),
     }
     g.output(uses[use]())
+
+
+ALIKE_IF_UNKNOWN: dict[str, Callable[[Sketch, Ref, Ref], Any]] = {
+    "expand": lambda s, x, y: s.Expand(x, s.Shape(y)),
+    "reshape": lambda s, x, y: s.Reshape(y, s.Shape(s.Transpose(y))),
+    "slice": lambda s, x, y: s.Slice(y, [0, 0], s.Shape(x)),
+    "add_zeros": lambda s, x, y: s.Add(x, s.ConstantOfShape(s.Shape(y))),
+    "shape": lambda s, x, y: s.Sub(s.Shape(s.Add(x, y)), s.Shape(x)),
+}
+
+
+@case("rewrites/unknown-sizes", "REW-9", graph=ALIKE_IF_UNKNOWN, names=["unnamed", "named"])
+def unknown_sizes(g: CaseBuilder, graph: Callable[[Sketch, Ref, Ref], Any], names: str) -> None:
+    """An op's operand and result both have unknown sizes. That does not make them equal."""
+    s = Sketch(g)
+    sizes = [None] * 4 if names == "unnamed" else list("abcd")
+    x, y = s.fed(*sizes[:2]), s.fed(*sizes[2:])
+    result = graph(s, x, y)
+    if result.dtype == x.dtype:  # as an exporter states it
+        result = Ref(result, tensor_type(x.dtype, [None, None]))
+    g.output(result)
+    for small, large in (((2, 2), (2, 2)), ((2, 1), (2, 3))):
+        g.run({x: g.array("x", x.dtype, small), y: g.array("y", y.dtype, large)})
 
 
 DRAWS: dict[str, Callable[[Sketch, Ref], Any]] = {

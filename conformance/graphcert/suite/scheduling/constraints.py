@@ -108,17 +108,20 @@ def _running_statistics(g: CaseBuilder) -> Sequence[Ref]:
     return [norm, other]
 
 
+REPLACED: dict[str, Callable[[CaseBuilder, Ref], Ref]] = {
+    "identity": lambda g, h: g.Identity(h),
+    "view": lambda g, h: g.Reshape(h, [2, 8]),
+    "no_op": lambda g, h: g.Scale(h, 1.0),
+    "replaced_op": lambda g, h: g.Sum(h, h),
+    "expanded_op": lambda g, h: g.Gemm(h, h, h, alpha=0.5),
+    "split": lambda g, h: g.Split(h, num_outputs=2, out=2)[1],
+    "unread_result": lambda g, h: g.TopK(h, [2], out=2)[0],
+    "unread_part": lambda g, h: g.Split(h, num_outputs=2, out=2)[0],
+}
 CONSTRAINED: dict[str, Callable[[CaseBuilder], Sequence[Ref]]] = {
     "against_memory": _against_memory,
     "against_priority": _against_priority,
-    "through_identity": _through(lambda g, h: g.Identity(h)),
-    "through_view": _through(lambda g, h: g.Reshape(h, [2, 8])),
-    "through_no_op": _through(lambda g, h: g.Scale(h, 1.0)),
-    "through_replaced_op": _through(lambda g, h: g.Sum(h, h)),
-    "through_expanded_op": _through(lambda g, h: g.Gemm(h, h, h, alpha=0.5)),
-    "through_split": _through(lambda g, h: g.Split(h, num_outputs=2, out=2)[1]),
-    "through_unread_result": _through(lambda g, h: g.TopK(h, [2], out=2)[0]),
-    "through_unread_part": _through(lambda g, h: g.Split(h, num_outputs=2, out=2)[0]),
+    **{f"through_{name}": _through(make) for name, make in REPLACED.items()},
     "running_statistics": _running_statistics,
     "duplicates": _duplicates,
     "inside_repeated_blocks": _inside_repeated_blocks,
@@ -136,6 +139,23 @@ def ordering(
     if not g.request.ordering:
         _order(g, *chain)
     g.check(InOrder("SCH-3", nodes=names(chain), needs=ORDERING))
+
+
+@case("scheduling/ordering-inherited", rule="SCH-3", make=REPLACED, side=["follows", "precedes"])
+def ordering_inherited(g: CaseBuilder, make: Callable[[CaseBuilder, Ref], Ref], side: str) -> None:
+    """The ordered node may be replaced. Priorities would turn the order round if it were lost."""
+    source = temporary(g)
+    reader = mixed(g, middle := make(g, source))
+    stranger = g.Cos(g.input("y", "float32", (4,)))
+    g.output(reader, stranger)
+    g.pin(patterns=None)
+    ordered, seen = (stranger, middle), (stranger, reader)
+    if side == "precedes":
+        ordered, seen = (middle, stranger), (source, stranger)
+    _order(g, *ordered)
+    g.hint(seen[0], schedule_priority=-1.0)
+    g.hint(seen[1], schedule_priority=1.0)
+    g.check(InOrder("SCH-3", nodes=names(seen), needs=ORDERING))
 
 
 IMPOSSIBLE = {

@@ -110,6 +110,19 @@ def weight_on_two_devices(g: CaseBuilder, passes: Mapping[str, Any]) -> None:
     repeat_runs(g, 2)
 
 
+@case("training/twins-on-two-devices", rule="TRN-6", operand=["feed", "result"])
+def twins_on_two_devices(g: CaseBuilder, operand: str) -> None:
+    """Equal nodes are not duplicates if each has been put on a device of its own."""
+    x = g.input("x", F32, (3, 3))
+    h = x if operand == "feed" else g.Sin(x)
+    first, second = g.Tanh(h), g.Tanh(h)
+    g.output(g.MatMul(first, g.Neg(second)))
+    for node in g.nodes:
+        g.hint(node.name, device=int(node.name == second.node))
+    g.pin(merge_duplicates=True)
+    g.check(Placed("TRN-6", places={first.node: 0, second.node: 1}, needs=DEVICES))
+
+
 @case(
     "training/automatic-devices",
     rule="TRN-6",
@@ -175,6 +188,21 @@ def pipeline_stashes(g: CaseBuilder, recompute: str) -> None:
     g.pin(pipeline=True, accumulation=6, recompute=recompute)
     count = 4 if recompute == "none" else 2
     g.check(*(Steps("TRN-10", op=op, exactly=count) for op in ("Stash", "Restore")))
+
+
+@case(
+    "training/pipeline-shared-device",
+    rule="TRN-7",
+    stage={name: STAGES[name] for name in ("chain", "skips_a_stage", "input_everywhere")},
+    devices={"there_and_back": (0, 1, 0), "one_device": (0, 0, 0)},
+    passes=OTHER_PASSES,
+)
+def pipeline_shared_device(
+    g: CaseBuilder, stage: Stage, devices: Sequence[int], passes: Mapping[str, Any]
+) -> None:
+    """Several stages of one device read a value, so its stash must last until the latest."""
+    _staged(g, stage, devices, training=True)
+    g.pin(pipeline=True, accumulation=7, **passes)
 
 
 PIPELINED_STEPS: dict[str, Mapping[str, Any]] = {

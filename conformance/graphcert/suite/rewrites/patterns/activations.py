@@ -255,6 +255,22 @@ def spelt_softmax(
 
 @pattern(
     (3, 3, 3),
+    first_axis=miss(axes=([0], [0])),
+    max_on_other_axis=miss(axes=([1], [-1])),
+    sum_on_more_axes=miss(axes=([-1], [1, 2])),
+    unshifted_result=miss(shifted_result=False),
+)
+def spelt_log_softmax(
+    s: Sketch, x: Ref, axes: Any = ([-1], [-1]), shifted_result: bool = True
+) -> Any:
+    """y - log(sum(exp(y))), with y = x - max, is LogSoftmax."""
+    shifted = s.Sub(x, s.ReduceMax(x, axes=axes[0]))
+    total = s.Log(s.ReduceSum(s.Exp(shifted), axes=axes[1]))
+    return s.Sub(shifted if shifted_result else x, total)
+
+
+@pattern(
+    (3, 3, 3),
     default_axis_opset11=miss(opset=11, axis=None),
     default_axis=miss(axis=None),
     exp_of_log_softmax=miss(ops=("LogSoftmax", "Exp")),

@@ -226,6 +226,8 @@ _PAIRS = {
     "acos_of_cos": miss(steps=["Cos", "Acos"], values=negative),
     "atan_of_tan": miss(steps=["Tan", "Atan"], values=uniform(2, 4)),
     "three_negs": miss(steps=["Neg"] * 3),
+    "exp_of_log_of_negative": miss(steps=["Log", "Exp"]),
+    "square_of_root_of_negative": miss(steps=["Sqrt", ("Pow", 2.0)]),
     "softmax_twice": miss(steps=["Softmax"] * 2),
     **{
         f"{inner}_{outer}".lower(): miss(steps=[inner, outer])

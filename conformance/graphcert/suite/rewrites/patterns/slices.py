@@ -257,3 +257,23 @@ def through_sequence(
     if position is None:
         return s.ConcatFromSequence(items, axis=-1, new_axis=new_axis)
     return s.SequenceAt(items, np.int64(position))
+
+
+@pattern(
+    (2, 3),
+    reordered=miss(pads=([2, 0, 0, 0], [0, 0, 2, 0])),
+    three_reordered=miss(pads=([2, 0, 2, 0], [4, 0, 0, 0], [0, 0, 4, 0])),
+    overlapping=miss(pads=([0, 0, 1, 0], [1, 0, 0, 0])),
+    gap=miss(pads=([0, 0, 3, 0], [3, 0, 0, 0])),
+    short=miss(pads=([0, 0, 3, 0], [2, 0, 1, 0])),
+    diagonal=miss(pads=([0, 0, 2, 3], [2, 3, 0, 0])),
+    filled=miss(fill=0.5),
+)
+def padded_sum(
+    s: Sketch, x: Ref, pads: Any = ([0, 0, 2, 0], [2, 0, 0, 0]), fill: float = 0.0
+) -> Any:
+    """A sum of zero-padded pieces that tile one axis is their Concat."""
+    pieces = [x, *(s.fed(*x.shape) for _ in pads[1:])]
+    return s.Sum(
+        *(s.Pad(piece, amounts, fill) for piece, amounts in zip(pieces, pads, strict=True))
+    )
