@@ -12,6 +12,7 @@ from torch_exports import STEPS, exported
 import graphcert_ref
 from graphcert import SGD
 from graphcert_ref.compiler import OPTIONAL_PASSES
+from graphcert_ref.ops.foreign import Foreign
 from graphcert_ref.training import Trainer
 
 pytestmark = pytest.mark.skipif(
@@ -27,7 +28,7 @@ PRETRAINED = {
 }
 OTHERS = [
     *("unet", "lstm_gru", "whisper", "t5", "llama", "convnext", "wav2vec2"),
-    *("swin", "mobilenet", "detr", "deberta", "mamba", "conformer"),
+    *("swin", "mobilenet", "detr", "deberta", "conformer", "segformer", "albert", "efficientnet"),
 ]
 EVERY_PASS = {"recompute": "standard", "merge_updates": "loose", "fuse": True}
 SWITCHES = {
@@ -45,6 +46,7 @@ NETWORKS = [
     *((name, "torchscript") for name in PRETRAINED),
     *(slow(name, "dynamo") for name in PRETRAINED),
     *(slow(name, exporter) for name in OTHERS for exporter in ("torchscript", "dynamo")),
+    slow("mamba", "dynamo"),  # TorchScript's export of it is invalid, on onnxruntime too
     *(slow(f"{name}_pretrained", "torchscript") for name in PRETRAINED),
 ]
 
@@ -66,15 +68,18 @@ def assert_same_outputs(found, expected):
         assert abs(found[name] - want).max() <= 1e-4 * abs(want).max(), name
 
 
-def assert_same_changes(export, before, after):
-    """Each weight moves as in PyTorch, to 1% of its change, beyond the rounding of the weight."""
+def assert_same_changes(network, before, after):
+    """Each weight moves as in PyTorch, to 0.1% of its change, beyond the rounding of the weight."""
+    export = load(*network)
+    # Of its millions of Relu operands, rounding puts one or two on the other side of zero.
+    share = 0.01 if network[0] == "resnet18_pretrained" else 0.001
     largest = max(np.linalg.norm(change) for change in export.changes.values())
     names = {export.aliases.get(name, name): name for name in after}
     assert export.changes.keys() <= names.keys()
     for name, expected in export.changes.items():
         old, new = before[names[name]], after[names[name]]
         rounding = np.finfo(np.float32).eps * np.linalg.norm(old)
-        allowed = 0.01 * np.linalg.norm(expected) + rounding + 1e-6 * largest
+        allowed = share * np.linalg.norm(expected) + rounding + 1e-6 * largest
         assert np.linalg.norm(new - old - expected) <= allowed, name
 
 
@@ -84,6 +89,8 @@ def test_inference_matches_onnxruntime(network, engine):
     expected = on_onnxruntime(export.model, export.feeds)
     program = graphcert_ref.compile(export.model, engine=engine)
     assert_same_outputs(program.run(export.feeds), expected)
+    nodes = program.compilation().module.main.nodes
+    assert not [node.name for node in nodes if isinstance(node.op, Foreign)], "borrowed"
 
 
 @pytest.mark.parametrize("switches", SWITCHES)
@@ -94,7 +101,7 @@ def test_training_matches_pytorch(network, switches):
     before = trainer.program.weights()
     losses = [trainer.step(export.feeds, export.target) for _ in range(STEPS)]
     np.testing.assert_allclose(losses, export.losses, rtol=1e-4)
-    assert_same_changes(export, before, trainer.program.weights())
+    assert_same_changes(network, before, trainer.program.weights())
 
 
 def test_exported_step_trains_alike_on_onnxruntime(network):
@@ -109,7 +116,7 @@ def test_exported_step_trains_alike_on_onnxruntime(network):
         state = {name: results[f"new:{name}"] for name in state}
         losses.append(results["loss"])
     np.testing.assert_allclose(losses, export.losses, rtol=1e-4)
-    assert_same_changes(export, before, state)
+    assert_same_changes(network, before, state)
 
 
 @pytest.mark.parametrize("exporter", ["torchscript-folded", "dynamo-folded"])

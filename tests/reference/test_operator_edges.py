@@ -39,13 +39,16 @@ def gradient(body, x, **stored):
         ("y = ReduceProd(x)", [0, 0, 5], [0, 0, 0]),
         ("y = ReduceL2(x)", [0, 0], [0, 0]),
         ("y = Relu(x)", [0, 1], [0, 1]),
+        ("y = Clip(x, zero, six)", [0, 1, 6], [0, 1, 0]),
+        ("y = Clip(x, zero)", [0, -1], [1, 0]),
         ("y = Abs(x)", [0, -1], [0, -1]),
         ("y = Floor(x)", [0.5], [0]),
         ("y = Gather(x, repeated)", [1, 2, 3], [0, 0, 3]),
     ],
 )
 def test_gradients_at_ties_and_kinks(body, x, expected):
-    assert gradient(body, x, repeated=[2, -1, 2]) == expected
+    stored = {"repeated": [2, -1, 2], "zero": np.float32(0), "six": np.float32(6)}
+    assert gradient(body, x, **stored) == expected
 
 
 @pytest.mark.parametrize(

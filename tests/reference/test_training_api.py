@@ -201,3 +201,13 @@ def test_external_weights_of_opset_7_train_and_come_back_in_that_opset(tmp_path)
     second = np.square(on_onnxruntime(trained, feeds)["y"]).mean()
     assert trained.opset_import[0].version == 7
     assert first > second == pytest.approx(trainer.step(feeds, np.zeros((3, 4))))
+
+
+def test_a_norm_that_is_written_out_on_running_statistics_stays_frozen():
+    text = """g (float[3,4] x) => (float[3,4] y) { h = MatMul(x, w)
+        c = Sub(h, "n.running_mean") s = Sqrt("n.running_var") d = Div(c, s)
+        e = Mul(d, "n.weight") y = Add(e, "n.bias") }"""
+    names = ("weight", "bias", "running_mean", "running_var")
+    proto = model(text, w=floats(4, 4), **{f"n.{name}": floats(4) + 2 for name in names})
+    proto.producer_name = "pytorch"
+    assert Trainer(proto, "mse", SGD(lr=0.1)).trainable == ["w"]

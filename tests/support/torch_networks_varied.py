@@ -13,6 +13,7 @@ def swin():
         depths=[2, 1],
         num_heads=[2, 4],
         window_size=4,
+        attn_implementation="eager",  # the dynamo exporter fails on the default
         num_labels=5,
     )
     model = hf.SwinForImageClassification(config)
@@ -36,7 +37,8 @@ def detr():
         num_labels=5,
         **{f"{half}_{key}": n for half in ("encoder", "decoder") for key, n in sizes.items()},
     )
-    return wrapped(hf.DetrForObjectDetection(config), {"pixel_values": torch.randn(2, 3, 32, 32)})
+    model = hf.DetrForObjectDetection(config).requires_grad_()  # ONNX records no frozen layers
+    return wrapped(model, {"pixel_values": torch.randn(2, 3, 32, 32)})
 
 
 def deberta():
@@ -68,6 +70,42 @@ def conformer():
         num_conv_pos_embeddings=8,
         num_conv_pos_embedding_groups=2,
         max_source_positions=32,
+        attn_implementation="eager",
         **SMALL,
     )
     return wrapped(hf.Wav2Vec2ConformerForCTC(config), {"input_values": torch.randn(2, 200)})
+
+
+def segformer():
+    config = hf.SegformerConfig(
+        num_encoder_blocks=2,
+        depths=[1, 1],
+        sr_ratios=[2, 1],
+        hidden_sizes=[8, 16],
+        patch_sizes=[7, 3],
+        strides=[4, 2],
+        num_attention_heads=[1, 2],
+        mlp_ratios=[2, 2],
+        decoder_hidden_size=8,
+        num_labels=3,
+        attn_implementation="eager",
+    )
+    model = hf.SegformerForSemanticSegmentation(config)
+    return wrapped(model, {"pixel_values": torch.randn(2, 3, 32, 32)})
+
+
+def albert():
+    config = hf.AlbertConfig(vocab_size=50, embedding_size=8, max_position_embeddings=16, **SMALL)
+    return wrapped(hf.AlbertForMaskedLM(config), tokens(50))
+
+
+def efficientnet():
+    config = hf.EfficientNetConfig(
+        width_coefficient=0.25,
+        depth_coefficient=0.25,
+        hidden_dim=320,
+        initializer_range=0.3,
+        num_labels=5,
+    )
+    model = hf.EfficientNetForImageClassification(config)
+    return wrapped(model, {"pixel_values": torch.randn(2, 3, 64, 64)})

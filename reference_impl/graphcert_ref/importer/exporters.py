@@ -5,7 +5,7 @@ equal initializers, such as every fresh norm's ones, which training would then m
 """
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from onnx import GraphProto, ModelProto, NodeProto, StringStringEntryProto, TensorProto
@@ -88,7 +88,17 @@ def constants(model: ModelProto, reads: Mapping[str, Sequence[Read]]) -> dict[st
     if model.producer_name not in _EXPORTERS:
         return {}
     found = {name: "a constant" for name in stored if re.search(r"Constant\w*_output_\d+$", name)}
+    found |= dict.fromkeys(_frozen_norms(stored, reads), "a buffer of a frozen norm")
     return found | dict.fromkeys(_input_statistics(graph, reads), "it normalises an input")
+
+
+def _frozen_norms(stored: Sequence[str], reads: Mapping[str, Sequence[Read]]) -> Iterator[str]:
+    """Detectors write their backbone's norms out as arithmetic on four buffers."""
+    for name in stored:
+        uses = reads.get(name, ())
+        if name.endswith("running_var") and uses and not any(use.is_statistic for use in uses):
+            module = name.removesuffix("running_var")
+            yield from (module + own for own in ("weight", "bias", "running_mean", "running_var"))
 
 
 def _input_statistics(graph: GraphProto, reads: Mapping[str, Sequence[Read]]) -> set[str]:

@@ -235,8 +235,9 @@ class Clip(Elementwise, frozen=True):
     def vjp(
         self, g: Emitter, dy: Tensor, y: Tensor, x: Tensor, low: Tensor, high: Tensor
     ) -> Results:
+        is_relu6 = low.constant == 0 and high.constant == 6
         return (
-            g(ClipGrad(), dy, x, low, high),
+            g(ClipGrad(at_bounds=not is_relu6), dy, x, low, high),
             g.Where((x < low) & (low <= high), dy, 0),
             g.Where((x > high) | (low > high), dy, 0),
         )
@@ -244,10 +245,15 @@ class Clip(Elementwise, frozen=True):
 
 @op()
 class ClipGrad(Elementwise, frozen=True):
+    """At a bound, PyTorch's clamp passes the gradient on and its ReLU6 does not. Padding and dead
+    channels give exact zeros, so the choice shows in the weights."""
+
+    at_bounds: bool
     standard = False
 
     def formula(self, m: Any, dy: Any, x: Any, low: Any, high: Any) -> Any:
-        return m.Where((x >= low) & (x <= high), dy, 0)
+        inside = (x >= low) & (x <= high) if self.at_bounds else (x > low) & (x < high)
+        return m.Where(inside, dy, 0)
 
 
 @op("PRelu")
