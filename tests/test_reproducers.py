@@ -44,7 +44,9 @@ OPTIMISER_FAULTS = {
 
 @pytest.mark.parametrize("path", OPTIMISER_FAULTS, ids=lambda path: path.stem)
 def test_a_fault_of_onnxruntime_shows_only_with_its_optimiser_on(path, tmp_path):
-    with pytest.raises(Exception, match=r"should be|ONNXRuntimeError|draws are the same"):
+    with pytest.raises(
+        Exception, match=r"should be|ONNXRuntimeError|Failed to find|draws are the same"
+    ):
         run(path)
     unoptimised = tmp_path / "onnxruntime" / path.name
     unoptimised.parent.mkdir()

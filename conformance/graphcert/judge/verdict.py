@@ -73,6 +73,7 @@ def _highest(outcomes: Iterable[Outcome]) -> Outcome:
 def symptom_of(message: str) -> str:
     """An error's first line, less the names and numbers that differ from case to case."""
     line = message.strip().partition("\n")[0][:2000]
+    line = re.sub(r"\([^()]*::[^()]*\)|\b(\w+::)+(?=\w+::)", "", line)  # C++ signatures are long
     line = re.sub(r"'[^']*'|\"[^\"]*\"", "_", line)
     line = re.sub(r"\S*_\d\S*|\S*/\S+|-?\d[\w.]*", "_", line)
     return re.sub(r"_(?:[, ]+_)+", "_", line).replace("[]", "[_]")[:200]

@@ -91,7 +91,8 @@ def _kind(fault: Verdict) -> str:
     if fault.outcome is not Outcome.FAIL:
         # "list index out of range" says little without the function that raised it.
         frames = _FRAME.findall(fault.message)
-        return f"{fault.outcome}: {fault.symptom}" + (f", in {frames[-1]}" if frames else "")
+        place = f", in {frames[-1]}" if frames else ""
+        return f"{fault.outcome}: {fault.symptom.rstrip('. ')}{place}"
     if fault.check == _RIGHT_VALUES:
         return fault.symptom if fault.symptom in ("wrong shape", "wrong dtype") else "wrong values"
     return f"{fault.rule} broken: {fault.symptom or fault.check}"
