@@ -11,6 +11,7 @@ from onnx import ModelProto
 from graphcert import interface
 from graphcert.interface import Array, BadInput, Executed, Optimizer, Plan, Request
 from graphcert.interface.errors import unknown_name
+from graphcert.interface.request import well_typed
 from graphcert_ref.compiler import Compilation, check_switches, compile_module
 from graphcert_ref.importer.exporters import ready_to_train
 from graphcert_ref.importer.inputs import Inputs
@@ -99,6 +100,8 @@ class Program(interface.Program):
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if self.request.stop_after is not None:
             raise BadInput(f"a program that stops after {self.request.stop_after!r} cannot run")
+        if not isinstance(feeds, Mapping):
+            raise BadInput(f"feeds must map input names to arrays, not be a {type(feeds).__name__}")
         self._types, contents = self._inputs.check(feeds)
         self._latest_run = self._variant().next_executor()
         return self._latest_run.run(contents)
@@ -191,4 +194,4 @@ def compile(
     verify: bool = False,
 ) -> Program:
     """Compile a ModelProto or an ONNX file. `verify` checks the IR after every pass."""
-    return Program(open_model(model), request or Request(), engine, verify)
+    return Program(open_model(model), well_typed(request or Request()), engine, verify)

@@ -8,6 +8,7 @@ from functools import cache
 from io import BytesIO
 
 import msgspec
+import numpy as np
 import pytest
 import tomlkit
 from hypothesis import given, settings
@@ -17,7 +18,7 @@ from sample_results import judged
 from troubled_backends import ROOT
 
 import graphcert_ref
-from graphcert import SGD, BadInput, Hint, Ordering, Request, Unsupported
+from graphcert import SGD, BadInput, Description, Hint, Ordering, Request, Unsupported
 from graphcert.backends.engines import InProcessEngine
 from graphcert.cases.registry import entries
 from graphcert.expectations.file import parse
@@ -35,7 +36,7 @@ from graphcert_tools.report.pages import Pages
 
 SAMPLES = ROOT / "tests/samples"
 ODD = [None, True, 0, 1, -1, 3, 2**31, 2**63 - 1, 10**30, 0.5, -1e308, "", "*", "é\n", [], {}]
-AREAS = ["inplace", "outlining", "recompute", "training", "scheduling"]
+AREAS = ["inplace", "outlining", "recompute", "training", "scheduling", "gradients", "state"]
 BACKEND = ReferenceBackend()
 ENGINE = InProcessEngine(BACKEND)
 
@@ -86,7 +87,7 @@ class Garbling:
 
     description = ENGINE.description
 
-    def __init__(self, kind, rng):
+    def __init__(self, kind, rng=None):
         self.kind, self.rng = kind, rng
 
     def observe(self, job):
@@ -120,6 +121,30 @@ def test_odd_plans_and_results_get_a_verdict_and_a_page(kind, rng):
     assert case.id in explain(report.cases[case.id].result)
     assert stream.encode(report.cases[case.id])
     assert "</html>" in Pages([report]).html()
+
+
+@pytest.mark.parametrize(
+    "value", [None, [np.ones(1)], {1: np.ones(1)}, np.array(["a"], object), np.ones((0, 2**40))]
+)
+def test_results_of_the_wrong_kind_fail(value):
+    class Replacing(Garbling):
+        def garble(self, reply):
+            if not isinstance(reply, self.kind):
+                return reply
+            anchors = messages.Values(dict.fromkeys(reply.anchors.by_name, value))
+            return msgspec.structs.replace(reply, anchors=anchors)
+
+    for case in cases():
+        result = Judge(Replacing(messages.Ran)).judge(case)
+        if case.anchors:
+            assert result.outcome_of("values") != "pass", case.id
+
+
+def test_a_misspelt_type_in_a_description():
+    with pytest.raises(BadInput, match="did you mean 'float16'"):
+        Description("mine", precision="flaot16")
+    with pytest.raises(BadInput, match="unknown dtype 'f32'"):
+        Description("mine", dtypes=frozenset(["f32"]))
 
 
 @cache

@@ -69,6 +69,9 @@ def test_external_data_needs_the_path(tmp_path):
         ({"loss": "y"}, "must be a float scalar"),
         ({"loss": "loss", "optimizer": SGD(0.1), "trainable": ["wait"]}, "'wait'"),
         ({"loss": "loss", "optimizer": SGD(0.1, per_weight={"w": {"lr": 1}})}, "'w'"),
+        ({"inplace": "no"}, r"got `str` - at `\$.inplace`"),
+        ({"loss": "loss", "optimizer": "sgd"}, r"\$.optimizer"),
+        ({"input_shapes": {"x": 2}}, r"\$.input_shapes"),
         ({"returns": {"z": "sum"}}, "'z'"),
         ({"hints": {"hiden": Hint(keep=True)}}, "unknown node 'hiden'"),
         ({"ordering": [Ordering(before="y", after="hidden")]}, "cycle"),
@@ -90,6 +93,7 @@ def test_bad_requests(fields, message):
     ("feeds", "message"),
     [
         ({"x": FEEDS["x"]}, "'k' is not fed"),
+        ([*FEEDS.values()], "must map input names"),
         (FEEDS | {"xx": FEEDS["x"]}, "did you mean 'x'"),
         (FEEDS | {"x": np.ones((2, 3))}, "must be float32, not float64"),
         (FEEDS | {"x": [[1.0] * 3]}, "must be an array"),

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -9,7 +10,7 @@ import pytest
 from sample_results import judged
 from troubled_backends import ROOT
 
-from graphcert import BadInput, Buffer, Graph, Place, Plan, Step, Value
+from graphcert import BadInput, Buffer, Description, Graph, Place, Plan, Step, Value
 from graphcert.report.causes import causes_of
 from graphcert.report.records import Detail, Node, Sketch
 from graphcert.report.stream import read_report
@@ -113,6 +114,8 @@ def test_what_changed():
         "Fixed": ["a/b/2 (fail → pass)"],
         "Only in the first run": ["a/b/4"],
     }
+    (comparison,) = comparisons([before, replace(after, description=Description("another"))])
+    assert comparison.changes["Failing only on the first"] == ["a/b/2 (fail → pass)"]
 
 
 def test_buffers_without_offsets_never_overlap_in_the_picture():
@@ -132,15 +135,50 @@ def test_names_stay_text():
     assert "<img" not in "".join(prose).replace("\\<", "")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_browser_draws_a_long_plan(tmp_path):
-    page = tmp_path / "plan.html"
-    page.write_text(plan_page(chain(5000, NASTY), "long"), encoding="utf-8")
+def in_a_browser(folder, html, script):
+    """The page as it is once the script has used it. `say` and any error add to its text."""
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
+    listener = """<head><script>
+        const say = (text) => document.documentElement.append(`[${text}]`);
+        const $ = (selector) => document.querySelector(selector);
+        onerror = (message) => say("script" + ` error: ${message}`);</script>"""
+    html = html.replace("<head>", listener)
+    page = folder / "page.html"
+    page.write_text(f"{html}<script>{script}</script>", encoding="utf-8")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
     flags += " --disable-background-networking --disable-component-update"
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
-    drawn = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    command = ["chromium", *flags.split(), f"--user-data-dir={folder / 'profile'}", page.as_uri()]
+    drawn = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
+    assert "script error" not in drawn and "<img" not in drawn
+    return drawn
+
+
+def test_a_browser_draws_zooms_and_filters_a_long_plan(tmp_path):
+    script = """
+        const listed = () => say($(".shown").textContent);
+        listed();
+        $("[data-action=peak]").click(); listed();
+        $("input").value = "in place"; $("input").oninput(); listed();
+        const canvas = $("canvas"), pixels = canvas.getContext("2d").getImageData(0, 0, 500, 400);
+        say(`painted: ${pixels.data.filter(Boolean).length > 50000}`);"""
+    drawn = in_a_browser(tmp_path, plan_page(chain(5000, NASTY), "long"), script)
     assert "5000 steps in 1 graph · peak 32 B at step 1 · 0 recomputed · 2500 in place" in drawn
-    assert "200 of 5000 steps in view are listed" in drawn
-    assert "<title>long</title>" in drawn and "<img" not in drawn
+    assert re.findall(r"\[(\d+ of \d+) steps", drawn) == ["200 of 5000", "41 of 41", "21 of 21"]
+    assert "[painted: true]" in drawn and "<title>long</title>" in drawn
+
+
+def test_a_browser_shows_a_cause_with_its_rule_graph_plan_and_rerun(tmp_path):
+    graph = Sketch([Node("Relu", NASTY, [NASTY], ["y"], "")], {NASTY: "float32[4]"}, {}, ["y"])
+    detail = Detail(NASTY, "pytest --case=a/b/c", "{}", graph, chain(4, NASTY))
+    report = with_cases(judged("a/b/c", "fail", message=f"off by 3 in {NASTY}", detail=detail))
+    script = """
+        $(".plan").closest("details").open = true;
+        $(".plan").closest("details").dispatchEvent(new Event("toggle"));
+        say($(".cause").innerText.replace(/\\s+/g, " "));
+        say(`graph: ${$(".graph svg").getBBox().height > 50}`);"""
+    drawn = in_a_browser(tmp_path, Pages([report]).html(), script)
+    (seen,) = re.findall(r"\[(1 wrong values.*?)\]\[graph: true\]", drawn, re.S)
+    for words in ("VAL-1", "off by 3", "pytest --case=a/b/c", "Relu", "4 steps in 1 graph"):
+        assert words in seen

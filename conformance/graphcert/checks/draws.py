@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from graphcert.checks.base import Evidence, Held, Violation
-from graphcert.checks.values import ValueCheck
+from graphcert.checks.values import ValueCheck, tensor_of
 
 
 class DrawsDiffer(ValueCheck, frozen=True):
@@ -19,14 +19,13 @@ class DrawsDiffer(ValueCheck, frozen=True):
 
     def judge(self, evidence: Evidence) -> Held:
         runs = evidence.seen.runs if self.across_runs else evidence.seen.runs[:1]
-        draws = {}
+        draws, leading = {}, evidence.case.request.leading_shape
         for number, run in enumerate(runs, 1):
             for name in self.anchors:
-                if name not in run.anchors:
-                    raise Violation(f"a result named {name!r}", "none", "missing result")
-                for index in np.ndindex(evidence.case.request.leading_shape):
+                drawn = tensor_of(run, name, leading)
+                for index in np.ndindex(leading):
                     where = f"run {number}" + (f", micro-batch {index}" if index else "")
-                    draws[f"{name!r} in {where}"] = run.anchors[name][index]
+                    draws[f"{name!r} in {where}"] = drawn[index]
         for first, second in combinations(draws, 2):
             if np.array_equal(draws[first], draws[second]):
                 raise Violation(f"{first} and {second} differ", "they are equal", "draw repeated")

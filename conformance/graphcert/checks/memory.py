@@ -11,6 +11,7 @@ from graphcert.checks.bounds import ORDER_AND_BUFFERS
 from graphcert.checks.values import require_same_results
 from graphcert.interface import BadInput, Capability
 from graphcert.judge.observation import Observation
+from graphcert.worker.aliasing import arrays_in
 
 # Thread stacks, BLAS work space and the interpreter's own objects all show in a measurement.
 MEASUREMENT_SLACK = 8 << 20
@@ -114,7 +115,7 @@ class DeclaredPeakIsReal(Check, frozen=True):
         if (declared := facts_of(evidence.plan).plan.peak_bytes) is None:
             raise NothingToCheck("the plan declares no peak")
         peak = _measured(evidence.seen)
-        handed_out = sum(array.nbytes for array in evidence.seen.runs[0].anchors.values())
+        handed_out = sum(array.nbytes for array in arrays_in(evidence.seen.runs[0].anchors))
         if peak > 1.25 * declared + 2 * handed_out + MEASUREMENT_SLACK:
             expected = f"memory rises by about the declared {declared:,} bytes"
             raise Violation(expected, f"{peak:,}", "peak understated")

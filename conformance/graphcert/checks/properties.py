@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphcert.checks.base import Check, Evidence, Violation
+from graphcert.checks.values import tensor_of
 from graphcert.interface import Array
 from graphcert.judge.verdict import Basis, Part
 
@@ -21,10 +22,7 @@ class _Property(Check, frozen=True):
 
 
 def _result(evidence: Evidence, anchor: str, like: Any = None, run: int = 0) -> Array:
-    anchors = evidence.seen.runs[run].anchors
-    if anchor not in anchors:
-        raise Violation(f"a result named {anchor}", f"only {sorted(anchors)}", "missing result")
-    result = np.asarray(anchors[anchor], np.float64)
+    result = tensor_of(evidence.seen.runs[run], anchor).astype(np.float64)
     if like is not None and result.shape != np.shape(like):
         raise Violation(f"{anchor} of shape {np.shape(like)}", str(result.shape), "wrong shape")
     return result

@@ -67,7 +67,7 @@ class RightGivenMasks(ValueCheck, frozen=True):
         masks = []
         for run in evidence.seen.runs:
             kept = {
-                node.output[0]: _anchor(run, name) != 0
+                node.output[0]: tensor_of(run, name, case.request.leading_shape) != 0
                 for node in case.model.graph.node
                 if node.op_type == "Dropout"
                 for name in node.output
@@ -85,7 +85,7 @@ class Equals(ValueCheck, frozen=True):
     values: Any
 
     def judge(self, evidence: Evidence) -> None:
-        seen = _anchor(evidence.seen.runs[0], self.anchor)
+        seen = tensor_of(evidence.seen.runs[0], self.anchor)
         want = np.asarray(self.values, seen.dtype)
         if want.size == seen.size or not want.ndim:
             want = want.reshape(seen.shape) if want.ndim else np.broadcast_to(want, seen.shape)
@@ -148,6 +148,18 @@ def _anchor(run: RunResult, name: str) -> Any:
     if name not in run.anchors:
         raise Violation(f"a result named {name!r}", f"only {list(run.anchors)}", "missing result")
     return run.anchors[name]
+
+
+def tensor_of(run: RunResult, name: str, leading: tuple[int, ...] = ()) -> Array:
+    """An anchor that must be a tensor of real numbers, whose shape starts with `leading`."""
+    value = _anchor(run, name)
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind in "OUSc":
+        seen = value.dtype.name if hasattr(value, "dtype") else type(value).__name__
+        raise Violation(f"{name!r} as a tensor of real numbers", seen, "wrong dtype")
+    if value.shape[: len(leading)] != leading:
+        expected = f"{name!r} with a shape that starts with {list(leading)}"
+        raise Violation(expected, str(list(value.shape)), "wrong shape")
+    return np.asarray(value)
 
 
 def _require(what: str, expected: Expected, seen: Any, slack: float = 1.0, kind: str = "") -> None:

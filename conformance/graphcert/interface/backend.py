@@ -3,18 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
 
 import msgspec
 import numpy as np
+from onnx import ModelProto, helper
 
 from graphcert.interface.errors import Unsupported, unknown_name
 from graphcert.interface.optimizers import Optimizer
 from graphcert.interface.plan import Executed, Plan
 from graphcert.interface.request import Request
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 Array = np.ndarray[Any, np.dtype[Any]]
 EVERY_PASS = "*"
@@ -78,6 +77,21 @@ class Description(msgspec.Struct, frozen=True):
     passes: tuple[str, ...] = ()
     borrowed_runner: bool = False
 
+    def __post_init__(self) -> None:
+        """A misspelt type would make every case unsupported, with no word of why."""
+        for name in sorted((self.dtypes or frozenset()) - dtype_names()):
+            raise unknown_name("dtype", name, dtype_names())
+        floats = [name for name in dtype_names() if "float" in name]
+        if self.precision is not None and self.precision not in floats:
+            raise unknown_name("precision", self.precision, floats)
+
+
+@cache
+def dtype_names() -> frozenset[str]:
+    """What numpy calls each of ONNX's element types."""
+    codes = helper.get_all_tensor_dtypes()
+    return frozenset(helper.tensor_dtype_to_np_dtype(code).name for code in codes)
+
 
 class Program(ABC):
     """A compiled model. Only `run` is required."""
@@ -131,7 +145,7 @@ class Backend(ABC):
     """It only rewrites models, and skips that if `disabled_passes` holds `EVERY_PASS`."""
 
     @abstractmethod
-    def compile(self, model: "ModelProto", request: Request) -> Program:
+    def compile(self, model: ModelProto, request: Request) -> Program:
         """Raise `Unsupported` for what it does not offer, and `BadInput` to refuse a request."""
 
     def describe(self) -> Description:

@@ -1,12 +1,12 @@
 """What the caller asks a backend to compile."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, get_args
 
 import msgspec
 
-from graphcert.interface.errors import BadInput, unknown_name
+from graphcert.interface.errors import BadInput, unknown_name, with_suggestion
 from graphcert.interface.optimizers import Optimizer
 
 GRADIENT_PREFIX = "grad:"
@@ -145,3 +145,20 @@ _CHOICES = {
     "merge_updates": ("none", "all", "tight", "loose"),
     "accumulation_reduction": ("sum", "mean"),
 }
+
+
+def well_typed(request: Request) -> Request:
+    """A copy whose fields have their declared types, which Python does not enforce."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(request, enc_hook=_plain), Request, strict=False)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise BadInput(f"the request is wrong: {with_suggestion(error, Request)}") from None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # numpy's arrays and scalars
+        return value.tolist()
+    for kind, plain in ((str, str), (Mapping, dict), (Iterable, list)):
+        if isinstance(value, kind):
+            return plain(value)
+    raise TypeError(f"it holds a {type(value).__name__}")

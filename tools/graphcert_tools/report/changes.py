@@ -9,15 +9,16 @@ from graphcert.judge.verdict import CaseResult, Outcome
 from graphcert.report.records import Report
 from graphcert.report.tally import PARTS
 
-_HEADINGS = (
-    "Newly failing",
-    "No longer supported",
-    "Failing in another way",
-    "Fixed",
-    "Newly supported",
-    "Only in the second run",
-    "Only in the first run",
-)
+# Between runs of one backend, and between two backends.
+_HEADINGS = {
+    "Newly failing": "Failing only on the second",
+    "No longer supported": "Supported only by the first",
+    "Failing in another way": "Failing in another way",
+    "Fixed": "Failing only on the first",
+    "Newly supported": "Supported only by the second",
+    "Only in the second run": "Only in the second run",
+    "Only in the first run": "Only in the first run",
+}
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,13 @@ def comparisons(reports: Sequence[Report]) -> list[Comparison]:
     """Two runs are compared with each other; of more, each with the next of the same backend."""
     alike: defaultdict[str, list[int]] = defaultdict(list)
     for at, report in enumerate(reports):
-        name = report.description.name if report.description else report.started.backend
-        alike[name if len(reports) > 2 else ""].append(at)
+        alike[_name(report) if len(reports) > 2 else ""].append(at)
     pairs = [pair for positions in alike.values() for pair in pairwise(positions)]
     return [Comparison(old, new, _changes(reports[old], reports[new])) for old, new in pairs]
+
+
+def _name(report: Report) -> str:
+    return report.description.name if report.description else report.started.backend
 
 
 def _changes(before: Report, after: Report) -> dict[str, list[str]]:
@@ -47,7 +51,8 @@ def _changes(before: Report, after: Report) -> dict[str, list[str]]:
             found["Only in the first run" if old else "Only in the second run"].append(case_id)
         elif change := _change(old.result, new.result):
             found[change[0]].append(f"{case_id} ({change[1]})")
-    return {heading: lines for heading, lines in found.items() if lines}
+    same = _name(before) == _name(after)
+    return {key if same else _HEADINGS[key]: lines for key, lines in found.items() if lines}
 
 
 def _change(before: CaseResult, after: CaseResult) -> tuple[str, str] | None:

@@ -40,7 +40,7 @@ def _step(facts: Facts, step: Step, outer: Step, live: int) -> dict[str, Any]:
         "callee": ", ".join(outer.callees) if outer.kind == "call" else "",
         "reads": [_value(facts.plan, name) for name in step.reads[:_NAMES_SHOWN]],
         "writes": [_value(facts.plan, name) for name in step.writes[:_NAMES_SHOWN]],
-        "notes": [*step.notes, *(outer.notes if outer is not step else ())],
+        "notes": list(dict.fromkeys([*step.notes, *outer.notes])),
     }
 
 

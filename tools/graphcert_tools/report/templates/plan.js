@@ -1,7 +1,7 @@
 "use strict";
 // Draws each `.plan` element from the JSON inside it. Names only ever become text, never markup.
 
-const LEFT = 86, RIGHT = 8, LISTED_STEPS = 200, LANE_HEIGHT = 13;
+const LEFT = 86, RIGHT = 20, LISTED_STEPS = 200, LANE_HEIGHT = 13;
 
 function bytes(count) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
@@ -230,12 +230,8 @@ class PlanView {
 }
 
 // A plan inside a closed section is built only when it is first opened.
-const firstSight = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) {
-    if (isIntersecting) { firstSight.unobserve(target); new PlanView(target); }
-  }
-});
 for (const root of document.querySelectorAll(".plan")) {
-  if (root.closest("details")) firstSight.observe(root);
+  const section = root.closest("details");
+  if (section) section.addEventListener("toggle", () => new PlanView(root), { once: true });
   else new PlanView(root);
 }
