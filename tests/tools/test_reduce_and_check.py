@@ -21,6 +21,7 @@ from graphcert_tools.cli import main
 from graphcert_tools.inner_values import inner_values
 from graphcert_tools.reduce.script import script
 from graphcert_tools.reduce.search import reduce
+from graphcert_tools.reduce.writeup import without_folders
 
 HOSTILE = "../x'''\"\"\"```\n__import__('os')._exit(7) <b>{}\\"
 DROPS_RELU = ["--backend=optimizer:planted_faults:drop_relu_after_add", "--in-process"]
@@ -212,3 +213,9 @@ def test_inner_values_survive_statistics_that_have_no_names():
     (entry,) = entries(["rewrites/unnamed-statistics/input"])
     case = entry.build()
     assert case.anchors[0] in inner_values(case)[0]
+
+
+@pytest.mark.parametrize("folder", ["/home/a name/kit/", "C:\\Users\\a name\\"])
+def test_a_bug_report_names_no_folder_of_its_author(folder):
+    frame = 'Fail: a/b\n  File "{}run.py", line 3, in run'
+    assert without_folders(frame.format(folder)) == frame.format("")

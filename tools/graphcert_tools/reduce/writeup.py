@@ -54,7 +54,7 @@ def write_up(
         extras["model.onnxtxt"] = onnx.printer.to_text(case.model) + "\n"
     paragraphs = [
         f"# {_inline(title)}",
-        _fenced(explain(msgspec.structs.replace(reduction.result, id=case_id))),
+        _fenced(without_folders(explain(msgspec.structs.replace(reduction.result, id=case_id)))),
         _inline(f"{cure_text(reduction)} {reduction.note}"),
         *_model_section(case, extras.get("model.onnxtxt")),
         "## To reproduce",
@@ -65,6 +65,11 @@ def write_up(
     ]
     extras["report.md"] = "\n\n".join(paragraphs) + "\n"
     return encode_case(case, source, {name: text.encode() for name, text in extras.items()})
+
+
+def without_folders(text: str) -> str:
+    """A bug report is made public, and the paths in a traceback can name its author."""
+    return re.sub(r'(File ")[^"\n]*[/\\]', r"\1", text)
 
 
 def _model_section(case: Case, text: str | None) -> list[str]:

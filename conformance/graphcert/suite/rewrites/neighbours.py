@@ -87,6 +87,34 @@ def view_before_norm(g: CaseBuilder, view: str, norm: str) -> None:
     g.output(y, *[normalised] * (norm == "live"))
 
 
+@case("rewrites/gemm-result-turned", "REW-5", before=[0, 1, 2], after=["dead", "live"])
+def gemm_result_turned(g: CaseBuilder, before: int, after: str) -> None:
+    """Transposes on both sides fold into a Gemm in turn, but its own result is an output."""
+    s = Sketch(g)
+    x = s.fed(3, 3)
+    for perm in ([1, 0], [0, 1])[:before]:
+        x = s.Transpose(x, perm=perm)
+    y = s.Gemm(x, s.w(3, 2))
+    turned = s.Transpose(y)
+    g.output(y, *[s.Neg(turned)] * (after == "live"))
+
+
+ALMOST_NOTHING = {
+    "times": ("Mul", 1 + 1e-9),
+    "over": ("Div", 1 + 1e-9),
+    "plus": ("Add", 1e-50),
+    "minus": ("Sub", 1e-50),
+}
+
+
+@case("rewrites/double-constant", "REW-3", step=ALMOST_NOTHING)
+def double_constant(g: CaseBuilder, step: tuple[str, float]) -> None:
+    """A float64 constant that is 0 or 1 only when it is read as float32."""
+    s = Sketch(g, "float64")
+    x = s.fed(2, 3, values=[1e-50, 2e-50, -3e-50])
+    g.output(s.Neg(s.chain(s.Neg(x), step)))
+
+
 NORMS: dict[str, Callable[[Sketch, Ref], Any]] = {
     "batch": lambda s, x: s.batch_norm(x),
     "instance": lambda s, x: s.InstanceNormalization(x, s.w(2), s.w(2), epsilon=0.1),
@@ -100,3 +128,22 @@ def norm_of_statistic(g: CaseBuilder, norm: Callable[[Sketch, Ref], Any], op: st
     s = Sketch(g)
     g.ask(fuse=True)
     g.output(norm(s, s.op(op, s.fed(2, 2, 2, 2, values=positive), axes=[-1])))
+
+
+LONE_OPERAND = {
+    "min_min": ("Min", "Min"),
+    "max_max": ("Max", "Max"),
+    "min_max": ("Min", "Max"),
+    "max_min": ("Max", "Min"),
+    "sum_mean": ("Sum", "Mean"),
+}
+
+
+@case("rewrites/lone-operand", "REW-2", ops=LONE_OPERAND, bounded=["neither", "first", "second"])
+def lone_operand(g: CaseBuilder, ops: tuple[str, str], bounded: str) -> None:
+    """A variadic op may have one operand, and then has no constant to merge with the next."""
+    s = Sketch(g)
+    x = s.fed(2, 3)
+    for op, place in zip(ops, ("first", "second"), strict=True):
+        x = s.op(op, x, *[0.5] * (place == bounded))
+    g.output(x)
