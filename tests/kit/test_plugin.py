@@ -98,12 +98,14 @@ def test_shards_merge_to_one_run_even_from_a_remote_worker(whole, cases, tmp_pat
     assert "only shards 2 of 2" in merge_shards(shards[1:])[0].missing
 
 
-def test_expectations(cases, tmp_path):
+def test_expectations(cases, tmp_path, monkeypatch):
+    monkeypatch.setitem(ENVIRONMENT, "PYTHONIOENCODING", "ascii")
     (tmp_path / "e.toml").write_text(
         "list_unsupported = true\n"
         '[[expect]]\ncases = ["*/fine", "*/rude", "no/such"]\nreason = "r"\n'
         '[[expect]]\ncases = "*/raises"\noutcome = "error"\nreason = "r"\n'
-        '[[loosen]]\ncases = "*/good"\nslack = 3\nreason = "rough"\n'
+        '[[loosen]]\ncases = "*/good"\nslack = 3\nreason = "rough →"\n',
+        encoding="utf-8",
     )
     words = [
         f"--backend={SPEC}",
@@ -117,7 +119,7 @@ def test_expectations(cases, tmp_path):
         "expects fail: r",
         "this case is not in it",
         "no case:\n  no/such",
-        "by 3x: rough",
+        "by 3x: rough \\u2192\n",
     ):
         assert said in done.stdout
 

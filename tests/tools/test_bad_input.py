@@ -161,6 +161,12 @@ def test_bad_requests(refused, fields, message):
         refused(message, "compile", "model.onnx", "--request=request.json", *backend)
 
 
+def test_a_slip_in_json_is_placed_by_its_line(refused):
+    onnx.save(LOOKUP, "model.onnx")
+    Path("request.json").write_bytes(b'{\r\n"inplace": true,\r\n"fuse": False\r\n}\r\n')
+    refused("near line 3", "compile", "model.onnx", "--request=request.json")
+
+
 def test_a_threshold_of_nan():
     with pytest.raises(BadInput, match="NaN"):
         Request(outline_threshold=float("nan"))

@@ -43,7 +43,7 @@ def check_case(case: Case) -> None:
 def check_request(model: ModelProto, request: Request) -> None:
     """Every name in it must be the model's."""
     graph = model.graph
-    values = {value.name for value in (*graph.input, *graph.initializer)}
+    values = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
     values.update(name for node in graph.node for name in node.output if name)
     if request.loss is not None and request.loss not in values:
         raise unknown_name("loss", request.loss, values)
@@ -80,7 +80,7 @@ def check_feed(ref: Ref, feed: Any, bound: dict[str, int], leading: Sequence[int
         raise BadInput(f"input {str(ref)!r} must be a tensor")
     if feed.dtype != ref.dtype:
         raise BadInput(f"input {str(ref)!r} must have dtype {ref.dtype}, but has {feed.dtype}")
-    shape = [None if isinstance(n, int) and n < 0 else n for n in (*leading, *ref.shape)]
+    shape: list[Any] = [None if isinstance(n, int) and n < 0 else n for n in (*leading, *ref.shape)]
     wanted = [
         bound.setdefault(size, seen) if isinstance(size, str) else seen if size is None else size
         for size, seen in zip(shape, feed.shape, strict=False)

@@ -1,16 +1,23 @@
-"""Where graphcert keeps its caches, and how it writes a file."""
+"""How graphcert keeps its caches, reads JSON that people edit, and writes a file."""
 
+import codecs
 import hashlib
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 import platformdirs
 
+from graphcert.interface.errors import BadInput, with_suggestion
+
 _SEAL_BYTES = hashlib.sha256().digest_size
+_T = TypeVar("_T")
 
 
 def cache_dir(name: str) -> Path:
@@ -39,6 +46,20 @@ def _seal(name: str, data: bytes) -> bytes:
     digest = hashlib.sha256(data)
     digest.update(name.encode())
     return digest.digest()
+
+
+def read_json(path: Path, kind: type[_T], what: str) -> _T:
+    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if not data.strip():
+        raise BadInput(f"{path} is not {what}: it is empty")
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        fault = with_suggestion(error, kind)
+        if at := re.search(r"\(byte (\d+)\)$", fault):
+            line = data.count(b"\n", 0, int(at[1])) + 1
+            fault = f"{fault[: at.start()]}near line {line}"
+        raise BadInput(f"{path} is not {what}: {fault}") from None
 
 
 @contextmanager

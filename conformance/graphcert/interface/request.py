@@ -158,7 +158,8 @@ def well_typed(request: Request) -> Request:
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # numpy's arrays and scalars
         return value.tolist()
-    for kind, plain in ((str, str), (Mapping, dict), (Iterable, list)):
-        if isinstance(value, kind):
-            return plain(value)
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, Iterable):
+        return dict(value) if isinstance(value, Mapping) else list(value)
     raise TypeError(f"it holds a {type(value).__name__}")

@@ -1,6 +1,8 @@
 """The pytest plugin. It does nothing to a run that does not collect the `graphcert` package."""
 
+import io
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,9 @@ def pytest_configure(config: pytest.Config) -> None:
             config.pluginmanager.register(Recorder(settings))
     except (BadInput, OSError) as error:
         pytest.exit(f"graphcert: {error}", returncode=2)
+    # Windows gives a pipe a narrow encoding, and for one arrow pytest would escape a whole table.
+    if isinstance(sys.__stdout__, io.TextIOWrapper):
+        sys.__stdout__.reconfigure(errors="backslashreplace")
     config.stash[_RUNNER] = runner = CaseRunner(settings)
     config.pluginmanager.register(runner)
     config.add_cleanup(runner.close)

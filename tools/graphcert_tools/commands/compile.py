@@ -16,8 +16,7 @@ from graphcert.backends.engines import DEFAULT_BACKEND, EngineChoice, add_engine
 from graphcert.cases.case import Case, Run
 from graphcert.cases.vetting import check_request
 from graphcert.interface import SGD, Adam, AdamW, Array, BadInput, Plan, Request, Unsupported
-from graphcert.interface.errors import with_suggestion
-from graphcert.interface.files import write_atomically
+from graphcert.interface.files import read_json, write_atomically
 from graphcert.interface.models import check_model, read_model
 from graphcert.interface.request import RecomputeMode
 from graphcert.judge.fitting import fit
@@ -118,13 +117,7 @@ def _zeros(name: str, type: Type) -> Array:
 
 
 def _request(arguments: argparse.Namespace) -> Request:
-    request = Request()
-    if arguments.request:
-        try:
-            request = msgspec.json.decode(arguments.request.read_text("utf-8-sig"), type=Request)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            fault = with_suggestion(error, Request)
-            raise BadInput(f"{arguments.request} is not a request: {fault}") from None
+    request = read_json(arguments.request, Request, "a request") if arguments.request else Request()
     flags: dict[str, Any] = {
         field: value
         for field in Request.__struct_fields__
