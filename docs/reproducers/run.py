@@ -70,7 +70,8 @@ def openvino(model, options):
 
     core = ov.Core()
     read = core.read_model(model.SerializeToString())
-    compiled = core.compile_model(read, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = core.compile_model(read, "CPU", settings)
     return lambda feeds: compiled(list(feeds.values())).to_tuple()
 
 
