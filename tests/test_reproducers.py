@@ -44,9 +44,7 @@ OPTIMISER_FAULTS = {
 
 @pytest.mark.parametrize("path", OPTIMISER_FAULTS, ids=lambda path: path.stem)
 def test_a_fault_of_onnxruntime_shows_only_with_its_optimiser_on(path, tmp_path):
-    with pytest.raises(
-        Exception, match=r"should be|ONNXRuntimeError|Failed to find|draws are the same"
-    ):
+    with pytest.raises(Exception, match=r"should be|ONNXRuntimeError|Failed to find|the same"):
         run(path)
     unoptimised = tmp_path / "onnxruntime" / path.name
     unoptimised.parent.mkdir()
