@@ -100,4 +100,10 @@ def with_functions_inlined(model: ModelProto) -> ModelProto:
         given = {attribute.name for attribute in node.attribute}
         offered = defaults.get((node.domain, node.op_type, node.overload), ())
         node.attribute.extend(attribute for attribute in offered if attribute.name not in given)
-    return inliner.inline_local_functions(model)
+    local = {function.domain for function in model.functions} - {""}
+    model = inliner.inline_local_functions(model)
+    # An engine that has no functions may well refuse to import their domain too.
+    gone = local - {node.domain for node in all_nodes(model)}
+    for entry in [entry for entry in model.opset_import if entry.domain in gone]:
+        model.opset_import.remove(entry)
+    return model

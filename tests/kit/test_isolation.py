@@ -44,9 +44,10 @@ def assert_works(engine, trouble=""):
         ("hog", Crash, "memory cap of 350 MiB"),
         ("raises", BackendError, "(?s)KeyError: 'no such kernel'.*troubled_backends"),
         ("wraps", BackendError, "^KeyError: 'axis'\nwhich led to RuntimeError"),
+        ("wraps_silence", BackendError, "^RuntimeError: no device"),
         ("declines", Unsupported, "not today"),
         ("list", BackendError, "must return a dict"),
-        ("nonsense", BackendError, "not plain data"),
+        ("nonsense", BackendError, "not plain data.*where a numpy array belongs"),
     ],
 )
 def test_trouble_is_one_case_only(engine, trouble, error, words):
@@ -169,6 +170,7 @@ def test_a_backend_that_cannot_start(spec, options, words):
         ("py:no_such_module:B", {}, "'no_such_module', which is not installed"),
         ("py:troubled_backends:Trouble", {}, "did you mean 'Troubled'"),
         ("py:troubled_backends:SPEC", {}, "not a Backend"),
+        ("py:troubled_backends:TroubledProgram", {}, "not a subclass of graphcert.Backend"),
         (SPEC, {"truble": "x"}, "did you mean 'trouble'"),
         ("onnx:json", {}, "no `prepare`"),
     ],
@@ -176,6 +178,13 @@ def test_a_backend_that_cannot_start(spec, options, words):
 def test_bad_specs(spec, options, words):
     with pytest.raises(BadInput, match=words):
         load_backend(spec, options)
+
+
+def test_a_file_in_place_of_a_module(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "adapter.py").touch()
+    with pytest.raises(BadInput, match="not its file: py:adapter:Mine"):
+        load_backend("py:adapter.py:Mine")
 
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):

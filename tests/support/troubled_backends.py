@@ -80,6 +80,8 @@ class TroubledProgram(Program):
                 raise KeyError("no such kernel")
             case "wraps":
                 raise RuntimeError("a pass failed") from KeyError("axis")
+            case "wraps_silence":
+                raise RuntimeError("no device") from StopIteration()
             case "declines":
                 raise Unsupported("not today")
             case "writes_feed":
@@ -103,6 +105,26 @@ class TroubledProgram(Program):
             case "bad_relu" if any(node.op_type == "Relu" for node in self.engine.rt_nodes_):
                 arrays[0] += 1
         return dict(zip(self.engine.output_names, arrays, strict=True))
+
+
+class Narrow(Troubled):
+    """Like many small engines, it knows one domain and keeps the first sizes that it sees."""
+
+    def compile(self, model, request):
+        if any(entry.domain for entry in model.opset_import):
+            raise ValueError("no such domain")
+        return NarrowProgram(model, "", "")
+
+
+class NarrowProgram(TroubledProgram):
+    def run(self, feeds):
+        if any(feed.shape != (self.first or feeds)[name].shape for name, feed in feeds.items()):
+            raise ValueError("the sizes changed")
+        return super().run({name: feed for name, feed in feeds.items() if name != "default"})
+
+
+class Inlining(Narrow):
+    inline_functions = True
 
 
 class Boastful(Troubled):

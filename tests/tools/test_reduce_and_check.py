@@ -135,12 +135,14 @@ def test_reduce_writes_a_fixture_a_script_and_a_report(tmp_path, capsys):
 
 @pytest.mark.parametrize("name", ["x", HOSTILE], ids=["plain", "hostile"])
 @pytest.mark.parametrize("spec", ["onnxruntime", "onnx-reference", "onnx:onnxruntime.backend"])
-def test_a_script_passes_on_a_correct_engine(tmp_path, spec, name):
+def test_a_script_passes_on_a_correct_engine(monkeypatch, spec, name):
     case = layers(1, faulty=(0,), name=name).case("a/b/c")
     failure = reduced(TwoFaults(), case, seconds=0).failure
     text = script(case, failure, EngineChoice(spec), TwoFaults().describe())
     calls = [node.func for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
     assert "__import__" not in [getattr(call, "id", "") for call in calls]
+    if spec == "onnxruntime":  # which does not bring onnx with it
+        monkeypatch.setitem(sys.modules, "onnx", None)
     scope = {}
     exec(text, scope)
     assert scope["seen"].shape == (4, 6)
@@ -170,6 +172,21 @@ def test_check_names_the_first_wrong_node_once(tmp_path, capsys):
     assert "check/model/fuse: fail, as above" in said
     assert main([*words, "--in-process"]) == 0
     assert capsys.readouterr().out.count(": pass") > 6
+
+
+def test_an_exporters_notes_are_shown_but_not_published(tmp_path, capsys):
+    model = onnx.load(path := embedding_model(tmp_path))
+    scopes = ": Net/blocks.1: Block/blocks.1.act: torch.nn.ReLU/relu: aten.relu.default"
+    frames = 'File "/secret/a.py", line 3, in f\n  g()\nFile "/secret/b.py", line 9, in g\n  h()'
+    for node in model.graph.node:
+        node.doc_string = frames
+        node.metadata_props.add(key="namespace", value=scopes)
+        node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=frames)
+    onnx.save(model, path)
+    assert main(["check", str(path), *DROPS_RELU, "--out", str(tmp_path / "out")]) == 1
+    assert "exported from 'blocks.1.act' in '/secret/b.py', line 9" in capsys.readouterr().out
+    written = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
+    assert written and not any(b"secret" in file.read_bytes() for file in written)
 
 
 class Explosive:

@@ -2,7 +2,7 @@
 
 import pytest
 from doc_pages import Page
-from troubled_backends import ROOT, SPEC
+from troubled_backends import ROOT, SPEC, python
 
 from graphcert.backends.engines import InProcessEngine
 from graphcert.cases.registry import entries
@@ -43,3 +43,23 @@ def test_the_doctor(capsys, spec, trouble, blamed, words):
     assert main(["doctor", *options]) == 1
     said = capsys.readouterr().out
     assert blamed in said and words in said
+
+
+@pytest.mark.parametrize(("backend", "needs_inlining"), [("Narrow", True), ("Inlining", False)])
+def test_the_doctor_advises_on_what_an_engine_lacks(capsys, backend, needs_inlining):
+    assert main(["doctor", f"--backend=py:troubled_backends:{backend}", "--in-process"]) == 0
+    said = capsys.readouterr().out
+    assert ("inline_functions = True" in said) == needs_inlining
+    assert "compile again" in said and "when one is fed" in said
+
+
+def test_cases_can_be_listed(capsys):
+    assert main(["test", "--list", "--case=founding", "--backend=py:never:Started"]) == 0
+    assert capsys.readouterr().out.split() == [entry.id for entry in entries(["founding"])]
+
+
+def test_the_pages_of_a_shard_say_so(tmp_path):
+    words = ["test", "--case=founding", "--shard=1/17", "--in-process", f"--out={tmp_path}"]
+    assert python("graphcert_tools", *words).returncode == 0
+    for page in ("summary.md", "report.html"):
+        assert "founding, shard 1/17" in (tmp_path / page).read_text(encoding="utf-8")

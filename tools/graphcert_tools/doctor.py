@@ -1,11 +1,13 @@
 """Tells a miswired adapter from a faulty engine.
 
 The first probes only pass numbers through, so an engine has nothing to get wrong in them. The next
-ask for each thing that the backend declares. Only the last ones judge arithmetic.
+ask for each thing that the backend declares. Only then is arithmetic judged. The last try the
+parts of ONNX that engines often lack, and that an adapter can make up for.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from textwrap import fill
 from typing import Any, Literal
 
 import numpy as np
@@ -31,7 +33,7 @@ _PREREQUISITES = {
 
 @dataclass(frozen=True)
 class Finding:
-    verdict: Literal["ok", "skipped", "adapter", "engine"]
+    verdict: Literal["ok", "skipped", "advice", "adapter", "engine"]
     question: str
     message: str = ""
 
@@ -55,20 +57,35 @@ def examine(engine: Engine) -> Iterator[Finding]:
     }
     if Capability.TRAINING in can:
         arithmetic["training steps give the right weights"] = _training(engine.description)
-    for question, case in arithmetic.items():
-        result = judge.judge(case)
-        details = explain(result).partition("\n")[2]
-        if result.faults:
-            yield Finding("engine", question, details)
-        elif result.outcome is Outcome.PASS:
-            yield Finding("ok", question)
-        else:
-            yield Finding("skipped", question, details)
+    findings = [_judged(judge, question, case) for question, case in arithmetic.items()]
+    yield from findings
+    if any(finding.verdict == "engine" for finding in findings):
+        return
+    for write, advice in _OFTEN_LACKING.items():
+        g, dtype = _builder(engine.description)
+        write(g, dtype)
+        finding = _judged(judge, _question(write), g.case("lacking"))
+        if finding.verdict == "engine":
+            finding = Finding("advice", finding.question, f"{fill(advice, 88)}\n{finding.message}")
+        yield finding
+
+
+def _judged(judge: Judge, question: str, case: Case) -> Finding:
+    result = judge.judge(case)
+    if result.outcome is Outcome.PASS:
+        return Finding("ok", question)
+    return Finding(
+        "engine" if result.faults else "skipped", question, explain(result).partition("\n")[2]
+    )
+
+
+def _question(probe: Callable[..., None]) -> str:
+    sentence = (probe.__doc__ or "").rstrip(".")
+    return sentence[:1].lower() + sentence[1:]
 
 
 def _probe(engine: Engine, probe: Callable[[Engine], None]) -> Finding:
-    question = (probe.__doc__ or "").rstrip(".")
-    question = question[:1].lower() + question[1:]
+    question = _question(probe)
     try:
         probe(engine)
     except Unsupported as lack:
@@ -233,6 +250,32 @@ def _state(engine: Engine) -> None:
         _require(same, "the first step gave other weights after `load_state`; is `state` a copy?")
 
 
+def _local_function(g: CaseBuilder, dtype: str) -> None:
+    """It runs a model-local function."""
+    body = g.subgraph()
+    body.output(body.Relu(body.parameter("a", dtype, [2, 3])))
+    g.output(g.function("Rectify", body)(g.input("x", dtype, [2, 3])))
+
+
+def _new_sizes(g: CaseBuilder, dtype: str) -> None:
+    """A symbolic size can change from run to run."""
+    g.output(g.Relu(g.input("x", dtype, ["rows", 3])))
+    for rows in (2, 5):
+        g.run(sizes={"rows": rows})
+
+
+def _fed_default(g: CaseBuilder, dtype: str) -> None:
+    """A feed replaces an input's initializer."""
+    g.const([1, 1, 1], dtype, name="default")
+    g.output(g.Add(g.input("x", dtype, [3]), g.input("default", dtype, [3], [2, 3, 4])))
+
+
+_OFTEN_LACKING: dict[Callable[[CaseBuilder, str], None], str] = {
+    _local_function: "If the engine has no functions, set `inline_functions = True`.",
+    _new_sizes: "If the engine fixes sizes, have `run` compile again for feeds of a new shape.",
+    _fed_default: "If the engine takes every initializer to be a constant, have `run` raise "
+    "`Unsupported` when one is fed.",
+}
 _PROBES: list[tuple[Capability | None, Callable[[Engine], None]]] = [
     (None, _declaration),
     (Capability.ANCHORS, _anchors),

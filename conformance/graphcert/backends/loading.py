@@ -41,6 +41,8 @@ def check_spec(spec: str) -> None:
         word.isidentifier() for word in target.replace(":", ".").split(".")
     ):
         raise BadInput(f"backend {spec!r} is not of the form {FORMS[form]}, with dotted names")
+    elif (module := target.partition(":")[0]).endswith(".py") and os.path.isfile(module):
+        raise BadInput(f"name the module and not its file: {spec.replace('.py', '', 1)}")
 
 
 def load_backend(spec: str, options: Mapping[str, str] | None = None) -> Backend:
@@ -102,6 +104,8 @@ def _construct(source: Backend | Callable[..., Any], options: Mapping[str, str])
         if options:
             raise BadInput("a Backend object takes no options; name its class instead")
         return source
+    if isinstance(source, type) and not issubclass(source, Backend):
+        raise BadInput(f"the class {source.__name__} is not a subclass of graphcert.Backend")
     signature = inspect.signature(source)
     if all(p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()):
         for key in options.keys() - signature.parameters.keys():

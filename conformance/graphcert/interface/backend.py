@@ -85,6 +85,10 @@ class Description(msgspec.Struct, frozen=True):
         if self.precision is not None and self.precision not in floats:
             raise unknown_name("precision", self.precision, floats)
 
+    @property
+    def label(self) -> str:
+        return self.name if self.version == "unknown" else f"{self.name} {self.version}"
+
 
 @cache
 def dtype_names() -> frozenset[str]:

@@ -87,10 +87,7 @@ class Recorder:
             self._writer.close()
         report = stream.assemble(self._started, self._lines)
         if report.cases:
-            part = (
-                f", shard {settings.shard.index}/{settings.shard.count}" if settings.shard else ""
-            )
-            self._title = f"graphcert: {report.label} on {settings.selection}{part}"
+            self._title = f"graphcert: {report.label} on {report.started.scope}"
             with _stopping_on_error():
                 self._closing_words = [*terminal.summary(report), *self._tend_expectations(report)]
 

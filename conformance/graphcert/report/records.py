@@ -79,6 +79,11 @@ class Started(_Line, frozen=True, tag="graphcert-report"):
     selection: Selection
     shard: Shard | None = None
 
+    @property
+    def scope(self) -> str:
+        part = f", shard {self.shard.index}/{self.shard.count}" if self.shard else ""
+        return f"{self.selection}{part}"
+
 
 class Described(_Line, frozen=True, tag="backend"):
     description: Description
@@ -128,7 +133,5 @@ class Report:
 
     @cached_property
     def label(self) -> str:
-        described = self.description
-        name = described.name if described else self.started.backend
-        version = [described.version] if described and described.version != "unknown" else []
-        return " ".join([name, *version, *map("=".join, self.started.options.items())])
+        name = self.description.label if self.description else self.started.backend
+        return " ".join([name, *map("=".join, self.started.options.items())])

@@ -107,6 +107,8 @@ def failure(error: BaseException) -> Failed:
     chain = [error]
     while (cause := chain[0].__cause__) is not None and cause not in chain:
         chain.insert(0, cause)
+    while chain[1:] and not _text(chain[0]):  # a bare StopIteration, say, explains nothing
+        del chain[0]
     lines = [f"{type(chain[0]).__name__}: {_text(chain[0])}"]
     frames = [f for f in traceback.extract_tb(chain[0].__traceback__) if f.filename != __file__]
     lines += [frame.rstrip() for frame in traceback.format_list(frames[-4:])]

@@ -95,7 +95,7 @@ class _Packer:
 
 def _text(item: object) -> str:
     if not isinstance(item, str | bytes):
-        raise TypeError(f"a {type(item).__name__} cannot be sent")
+        raise TypeError(f"it holds a {type(item).__name__}, where a numpy array belongs")
     return item.decode() if isinstance(item, bytes) else str(item)
 
 

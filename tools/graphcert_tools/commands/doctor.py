@@ -10,6 +10,7 @@ from graphcert_tools.doctor import examine
 _CONCLUSIONS = {
     "adapter": "The adapter is miswired. Mend it before you trust any result of the suite.",
     "engine": "The adapter is wired correctly, but the engine behind it has a fault.",
+    "advice": "The adapter is wired correctly. Follow the advice, or many cases will fail alike.",
     "ok": "The adapter is wired correctly. Run the suite next.",
 }
 
@@ -32,12 +33,13 @@ def run(arguments: argparse.Namespace) -> int:
                 print(indent(finding.message, " " * 11))
     worst = next(verdict for verdict in _CONCLUSIONS if verdict in verdicts | {"ok"})
     print(f"\n{_CONCLUSIONS[worst]}")
-    return int(worst != "ok")
+    return int(worst in ("adapter", "engine"))
 
 
 def _introduce(backend: Description) -> None:
-    print(f"{backend.name} {backend.version} started.")
+    print(f"{backend.label} started.")
     print(f"It declares: {', '.join(sorted(backend.capabilities)) or 'values only'}")
-    if shows := [c for c in Capability if c.startswith("plan.") and c not in backend.capabilities]:
+    shows = [c for c in Capability if c.startswith("plan.") and c not in backend.capabilities]
+    if shows and not backend.borrowed_runner:
         print(f"More checks apply to a backend that also declares: {', '.join(shows)}")
     print()

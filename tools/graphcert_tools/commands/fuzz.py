@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
         campaign = Campaign(choice, arguments.out, arguments.jobs, arguments.reduce_seconds, show)
         with suppress(KeyboardInterrupt):  # a long run that is cut short still has its totals
             campaign.run(islice(recipes, arguments.graphs), seconds)
-    print(_summary(campaign, f"{backend.name} {backend.version}", time.monotonic() - began))
+    print(_summary(campaign, backend.label, time.monotonic() - began))
     if not campaign.tally.judged:
         raise GraphcertError("no graph could be judged, so this run shows nothing")
     return int(bool(campaign.findings))

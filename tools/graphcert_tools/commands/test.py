@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help=f"write {REPORT_NAME}, report.html, summary.md and junit.xml here",
     )
+    parser.add_argument("--list", action="store_true", help="print the cases' ids, and run none")
     parser.add_argument("-n", "--jobs", metavar="N", help="the number of processes, or auto")
     parser.add_argument("pytest", nargs="*", metavar="-- ARG", help="more arguments for pytest")
 
@@ -33,6 +34,9 @@ def run(arguments: argparse.Namespace) -> int:
     if out and not arguments.report:
         arguments.report = out / REPORT_NAME
     settings = Settings.of(arguments)
+    if arguments.list:
+        print(*(entry.id for entry in settings.selected()), sep="\n")
+        return 0
     words = ["--pyargs", "graphcert", "-p", "graphcert.plugin", *settings.arguments()]
     words += [f"--config-file={os.devnull}", "--rootdir=.", "--noconftest", "--assert=plain"]
     words += ["-p", "no:cacheprovider", "-q", "-rN"]

@@ -24,6 +24,7 @@ from graphcert_tools.reduce.surgery import (
     forget_result_sizes,
     live_nodes,
     mended,
+    stored_tensors,
 )
 
 Attempts = Iterator[Callable[[], Case | None]]
@@ -183,6 +184,19 @@ def _short_names(model: ModelProto) -> dict[str, str]:
                 new[name] = f"{stem}{counts[stem]}"
                 counts[stem] += 1
     return new | {gradient_of(old): gradient_of(name) for old, name in new.items()}
+
+
+def without_notes(case: Case) -> Case:
+    """Exporters leave stack traces, with the paths and source lines of the model's author."""
+
+    def edit(model: ModelProto) -> None:
+        graphs = graphs_of(model.graph)
+        parts: list[Any] = [model, *graphs, *model.functions, *all_nodes(model)]
+        for part in (*parts, *declared_values(model), *stored_tensors(model)):
+            part.ClearField("doc_string")
+            part.ClearField("metadata_props")
+
+    return edited(case, edit)
 
 
 def shorten_names(case: Case) -> Attempts:

@@ -1,7 +1,10 @@
 """Reduces a failure, saves it and says so: the part that `check` and `reduce` have in common."""
 
 import argparse
+import re
 from pathlib import Path
+
+from onnx import NodeProto
 
 from graphcert.backends.engines import EngineChoice
 from graphcert.cases.case import Case
@@ -31,6 +34,15 @@ def add_reduce_options(parser: argparse.ArgumentParser, command: str, seconds: f
     )
 
 
+def _exported_from(node: NodeProto) -> str:
+    """PyTorch names nodes by number, but notes the modules and the line that each came from."""
+    notes = {note.key: note.value for note in node.metadata_props}
+    modules = re.findall(r"/([^/:]+): ", notes.get("namespace", ""))[-2:-1]
+    frames = re.findall(r'File "(.*)", line (\d+)', notes.get("pkg.torch.onnx.stack_trace", ""))
+    lines = [f"{path!r}, line {line}" for path, line in frames[-1:]]
+    return " in ".join([*map(repr, modules), *lines])
+
+
 def reduce_and_save(
     judge: Judge, case: Case, result: CaseResult, arguments: argparse.Namespace
 ) -> Reduction:
@@ -41,6 +53,8 @@ def reduce_and_save(
         node = case.model.graph.node[reduction.first_wrong]
         place = f"{reduction.first_wrong + 1} of {reduction.nodes_before}"
         print(f"first wrong node: {node.name!r} ({node.op_type}, {place})")
+        if source := _exported_from(node):
+            print(f"  exported from {source}")
     folder = arguments.out / writeup.folder_name(reduction)
     choice, backend = EngineChoice.of(arguments), judge.engine.description
     write_fixture(folder, writeup.write_up(reduction, case.id, choice, backend))

@@ -24,8 +24,8 @@ MAX_TEXT_BYTES = 1 << 17
 _SESSION = """\
 options = ort.SessionOptions()
 options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
-session = ort.InferenceSession(model.SerializeToString(), options{arguments})
-wanted = {{value.name for value in model.graph.input}}
+session = ort.InferenceSession({model}, options{arguments})
+wanted = {{value.name for value in session.get_inputs() + session.get_overridable_initializers()}}
 
 
 def run(feeds):
@@ -50,10 +50,12 @@ _OTHER_ENGINES = {
     "openvino": (
         "import openvino",
         'core, options = openvino.Core(), {"INFERENCE_PRECISION_HINT": "f32"}\n'
-        'compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", options)'
+        'compiled = core.compile_model(core.read_model(model), "CPU", options)'
         "\n\n\ndef run(feeds):\n    return compiled(feeds).to_tuple()\n",
     ),
 }
+_READ_BYTES = ("onnxruntime", "openvino")
+"""These engines do not bring the `onnx` package with them, so their scripts do without it."""
 _STANDALONE = '''\
 """Runs one small model, and fails if a result is not as the ONNX specification has it."""
 
@@ -63,7 +65,7 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 
 {imports}
 
-model = {model}
+{model}
 # For each run: the feeds, then each output's right value and the absolute error allowed.
 runs = [
 {runs}]
@@ -114,10 +116,9 @@ def _standalone(case: Case, choice: EngineChoice, backend: Description) -> str:
     if model.ByteSize() + sum(array.nbytes for array in arrays) > MAX_TEXT_BYTES:
         return ""
     runs = "".join(map(_run, (run.feeds for run in case.runs), outputs))
-    source = _model(model)
-    imports = ["import base64"] * source.startswith("onnx.load")
-    imports += ["import numpy as np", "import onnx", engine[0]]
-    return _STANDALONE.format(imports="\n".join(imports), model=source, runs=runs, engine=engine[1])
+    modules, source = _as_bytes(model) if choice.spec in _READ_BYTES else _as_proto(model)
+    imports = "\n".join([*(f"import {name}" for name in (*modules, "numpy as np")), engine[0]])
+    return _STANDALONE.format(imports=imports, model=source, runs=runs, engine=engine[1])
 
 
 def _engine(choice: EngineChoice, request: Request) -> tuple[str, str] | None:
@@ -130,7 +131,9 @@ def _engine(choice: EngineChoice, request: Request) -> tuple[str, str] | None:
     if form == "optimizer":
         module, _, function = target.partition(":")
         optimize = f"model = {module}.{function}(model) or model\n"
-        unoptimised = _SESSION.format(level=_LEVELS["off"], arguments="")
+        unoptimised = _SESSION.format(
+            level=_LEVELS["off"], model="model.SerializeToString()", arguments=""
+        )
         return f"import onnxruntime as ort\nimport {module}", optimize + unoptimised
     if form == "onnx":
         run = "def run(feeds):\n    return prepared.run(list(feeds.values()))\n"
@@ -142,7 +145,8 @@ def _session(options: Mapping[str, str], request: Request) -> str:
     arguments = f", providers={[options['provider']]!r}" if "provider" in options else ""
     if request.disabled_passes:
         arguments += f", disabled_optimizers={list(request.disabled_passes)!r}"
-    return _SESSION.format(level=_LEVELS[options.get("optimization", "all")], arguments=arguments)
+    level = _LEVELS[options.get("optimization", "all")]
+    return _SESSION.format(level=level, model="model", arguments=arguments)
 
 
 def _is_plain(value: Any) -> bool:
@@ -170,13 +174,25 @@ def _allowed(expected: Expected) -> str:
     return _array(tolerance.astype(np.float32))
 
 
-def _model(model: ModelProto) -> str:
-    """ONNX text, if that is harmless between quotes and parses back to the same model."""
-    text = onnx.printer.to_text(model)
-    if re.fullmatch(r"[\n -~]*", text) and not set("\\'") & set(text) and _parses_to(text, model):
-        return f"onnx.parser.parse_model('''\n{text}\n''')"
-    encoded = base64.b64encode(model.SerializeToString()).decode()
-    return f"onnx.load_model_from_string(base64.b64decode({encoded!r}))"
+def _as_bytes(model: ModelProto) -> tuple[list[str], str]:
+    """The modules and the code that make `model` its file's bytes, with its text as a comment."""
+    encoded = base64.encodebytes(model.SerializeToString()).decode()
+    comment = "".join(f"# {line}\n" for line in _harmless_text(model).splitlines())
+    return ["base64"], f"{comment}model = base64.b64decode('''\n{encoded}''')"
+
+
+def _as_proto(model: ModelProto) -> tuple[list[str], str]:
+    """The same for a ModelProto: from text, if that parses back to the same model."""
+    if (text := _harmless_text(model)) and _parses_to(text, model):
+        return ["onnx"], f"model = onnx.parser.parse_model('''\n{text}\n''')"
+    modules, source = _as_bytes(model)
+    return [*modules, "onnx"], f"{source}\nmodel = onnx.load_model_from_string(model)"
+
+
+def _harmless_text(model: ModelProto) -> str:
+    """The model as ONNX text, or nothing if that could break out of quotes or a comment."""
+    text: str = onnx.printer.to_text(model)
+    return text if re.fullmatch(r"[\n -~]*", text) and not set("\\'") & set(text) else ""
 
 
 def _parses_to(text: str, model: ModelProto) -> bool:

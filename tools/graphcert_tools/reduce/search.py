@@ -96,6 +96,7 @@ class _Search:
                 self._apply(edit)
             first_wrong = self._locate()
             self._shrink()
+            self._accept(graph_edits.without_notes(self._case))  # even if the time has run out
             note = "" if self._has_time() else _OUT_OF_TIME
         case = original if self._case is original else without_answers(self._case)
         return Reduction(case, self._result, self._failure, self._cure, nodes, first_wrong, note)

@@ -47,7 +47,7 @@ def write_up(
     reduction: Reduction, source: str, choice: EngineChoice, backend: Description
 ) -> Files:
     case_id = f"reduced/{id_part(backend.name)}/{folder_name(reduction)}"
-    title = f"{backend.name} {backend.version}: {headline(reduction)}"
+    title = f"{backend.label}: {headline(reduction)}"
     case = replace(reduction.case, id=case_id, summary=f"{title}. {cure_text(reduction)}")
     extras = {"repro.py": script(case, reduction.failure, choice, backend)}
     if case.model.ByteSize() <= MAX_TEXT_BYTES:
