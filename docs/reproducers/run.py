@@ -68,6 +68,9 @@ def opencv(model, options):
 def openvino(model, options):
     import openvino as ov
 
+    for stored in model.graph.initializer if "raw-data" in options else ():  # as exporters do
+        array = onnx.numpy_helper.to_array(stored)
+        stored.CopyFrom(onnx.numpy_helper.from_array(array, stored.name))
     core = ov.Core()
     read = core.read_model(model.SerializeToString())
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}

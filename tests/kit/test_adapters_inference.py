@@ -163,3 +163,14 @@ def test_an_optimiser_may_write_a_standard_op_that_the_runner_lacks():
     as_gemm = parse("g(int32[2,2] x) => (int32[2,2] y) { y = Gemm(x, x) }")
     with pytest.raises(Unsupported, match="Gemm"):
         OptimizerBackend(lambda _: as_gemm).compile(model, Request())
+
+
+def test_opencv_names_the_cause_of_a_model_that_does_not_load():
+    model = parse("g(float[2] x) => (float[2] y) { n = Cast<to = 12>(x) y = Cast<to = 1>(n) }")
+    with pytest.raises(Unsupported, match="Cast"):
+        backend("opencv").compile(model, Request())
+
+
+def test_an_error_begins_with_its_cause():
+    with pytest.raises(RuntimeError, match=r"\ALayout rank"), declining("engine"):
+        raise RuntimeError("Exception from core.cpp:117:\nException from a.cpp:71:\nLayout rank")

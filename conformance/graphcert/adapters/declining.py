@@ -18,6 +18,11 @@ _LACKS = re.compile(
 # A status code, a place in the engine's source, and a node's name.
 _NOISE = re.compile(r"^.*(\.(cc|cpp|h|hpp):\d+:? ([^.]*\) )?| : [A-Z_]+ : )| node with name '.*'")
 _LONGEST_REASON = 200
+# OpenVINO and OpenCV begin every error alike, and reports group errors by their first line.
+_PREAMBLE = re.compile(
+    r"\A(?:(?:Exception from \S+|.*unconverted_ops_report.*|FrontEnd API failed.*|Model wasn't.*)\n)+"
+    r"|\AOpenCV\(.*\(-2:Unspecified error\) in function .*\n> "
+)
 
 
 @contextmanager
@@ -36,6 +41,8 @@ def declining(engine: str, phrases: Collection[str] = ()) -> Iterator[None]:
         if said or isinstance(error, NotImplementedError | ImportError):
             reason = _NOISE.sub("", (said or lines)[0]).strip(" ->")[:_LONGEST_REASON]
             raise Unsupported(f"{engine}: {reason}") from error
+        if (message := _PREAMBLE.sub("", str(error))) != str(error):
+            raise RuntimeError(message) from error
         raise
 
 

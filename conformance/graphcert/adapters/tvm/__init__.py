@@ -82,7 +82,8 @@ class TvmProgram(Program):
         if request.inplace:
             module = relax.transform.DataflowUseInplaceCalls()(module)
         self._planned: list[Any] = []
-        with tvm.transform.PassContext(instruments=[_Instrument(self._planned)]):
+        watching = tvm.transform.PassContext(instruments=[_Instrument(self._planned)])
+        with declining("TVM"), watching:
             executable = tvm.compile(module, target="llvm")
         self._machine = relax.VirtualMachine(executable, tvm.cpu())
 
