@@ -20,7 +20,7 @@ _NOISE = re.compile(r"^.*(\.(cc|cpp|h|hpp):\d+:? ([^.]*\) )?| : [A-Z_]+ : )| nod
 _LONGEST_REASON = 200
 # OpenVINO and OpenCV begin every error alike, and reports group errors by their first line.
 _PREAMBLE = re.compile(
-    r"\A(?:(?:Exception from \S+|.*unconverted_ops_report.*|FrontEnd API failed.*|Model wasn't.*)\n)+"
+    r"\A(?:(?:Exception from \S+|(?:.*unconverted_ops|FrontEnd API failed|Model wasn't).*)\n)+"
     r"|\AOpenCV\(.*\(-2:Unspecified error\) in function .*\n> "
 )
 
