@@ -6,6 +6,7 @@ from adapter_cases import assert_passes, normed_blocks, observe
 from graphcert.analysis.counts import run_counts
 from graphcert.analysis.facts import Facts
 from graphcert.cases.builder import CaseBuilder
+from graphcert.checks.steps import RerunsFeedTheBackwardPass
 from graphcert.interface import SGD, Adam, AdamW, gradient_of
 
 
@@ -61,3 +62,9 @@ def test_accumulation_and_anchors_over_several_steps(name, optimizer):
         )
     )
     assert_passes(name, g)
+
+
+def test_a_fused_rerun_whose_readers_are_not_shown_is_no_fault():
+    g = normed_blocks(1, "norm_only")
+    g.check(RerunsFeedTheBackwardPass("REC-11"))
+    assert_passes("jax", g)

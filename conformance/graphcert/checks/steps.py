@@ -93,6 +93,8 @@ class BackwardPassUnchanged(Check, frozen=True):
 
 def _related(evidence: Evidence) -> list[tuple[Step, str]]:
     facts, case = facts_of(evidence.plan), evidence.case
+    if any(not step.reads and not step.writes for step in facts.leaves):
+        raise NothingToCheck("the plan does not show what each fused step reads and writes")
     found = relations(facts, case.model.graph, case.request.loss or "")
     return list(zip(facts.leaves, found, strict=True))
 
