@@ -33,15 +33,15 @@ slip(
 slip(
     "gradients/ties-each-get-all",
     "Each of several equal maxima gets the whole gradient.",
-    "ops.reductions:ReduceMax.spread",
-    "dy / g(ReduceSum(self.axes), cast(wins, x.dtype))",
+    "ops.reductions:ReduceMaxGrad.formula",
+    "dy / m.ReduceSum(m.Cast(wins, to=dy.dtype), axes=self.axes)",
     "dy",
 )
 slip(
     "gradients/max-ties-each-get-all",
     "Equal operands of Max each get the whole gradient.",
-    "ops.elementwise:Max.vjp",
-    "dy / g.Sum(*wins)",
+    "ops.elementwise:MaxGrad.formula",
+    "dy / count",
     "dy",
 )
 slip(
