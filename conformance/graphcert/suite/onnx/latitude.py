@@ -32,6 +32,11 @@ def latitude_of(name: str, feed: Any, answer: Any) -> Latitude | None:
     if name.startswith("attention") and answer.dtype == np.float16:
         why = "the tolerance is one float16 epsilon, for a chain of many roundings"
         return Latitude(why, _epsilons(2, answer) * float(np.abs(answer).max()))
+    if name.startswith("geglu"):
+        why = "far below zero, the 1 + erf of Gelu's own formula cancels"
+        return Latitude(why, _epsilons(4, answer) * float(np.abs(answer).max(initial=0)))
+    if name in ("dynamicquantizelinear", "dynamicquantizelinear_expanded"):
+        return Latitude("a quotient lies within one rounding of a tie", 1.0)
     return None
 
 
