@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.data import positive
-from graphcert.cases.graph_builder import Ref
+from graphcert.cases.graph_builder import Ref, tensor_type
 from graphcert.cases.registry import case
 from graphcert.suite._sketch import Sketch
 
@@ -147,3 +147,52 @@ def lone_operand(g: CaseBuilder, ops: tuple[str, str], bounded: str) -> None:
     for op, place in zip(ops, ("first", "second"), strict=True):
         x = s.op(op, x, *[0.5] * (place == bounded))
     g.output(x)
+
+
+@case("rewrites/shape-from-result", "REW-4", opset=[11, 13, 14], first=[-1, 0])
+def shape_from_result(g: CaseBuilder, opset: int, first: int) -> None:
+    """The stated shape of a result can replace a Reshape's operand, but `allowzero` is from 14."""
+    g.opset = opset
+    s = Sketch(g)
+    shape = s.fed(2, dtype="int64", values=[first, 3])
+    g.output(s.Reshape(s.fed(2, 3, 1), shape, types=[tensor_type("float32", [2, 3])]))
+
+
+@case("rewrites/scatter-unknown-rows", "REW-9", rows=[2, 3])
+def scatter_unknown_rows(g: CaseBuilder, rows: int) -> None:
+    """Whether these indices cover every row depends on a size that only the feed gives."""
+    s = Sketch(g)
+    x = s.fed("n", 3)
+    g.output(s.ScatterND(x, [[0], [1]], s.Neg(s.Slice(x, [0], [2], [0]))))
+    g.output(s.ScatterND(x, np.arange(rows)[:, None], s.Neg(x)))
+    g.run(sizes={"n": rows})
+
+
+def _stacked(s: Sketch) -> Any:
+    body = s.g.subgraph()
+    body.output(body.Neg(body.parameter(None, "float32", [3])))
+    return s.Scan(s.fed(2, 3), body=body, num_scan_inputs=1)
+
+
+def _called(s: Sketch) -> Any:
+    return s.g.Scale(s.fed(2, 3), 2.0)
+
+
+AFTER_A_SCOPE: dict[str, tuple[Any, ...]] = {
+    "clip_clip": (("Clip", -1.0), ("Clip", -0.5)),
+    "relu_clip": ("Relu", ("Clip", 0.5)),
+    "max_min": (("Max", -0.5), ("Min", 0.5)),
+    "transposes": ("Transpose", "Transpose"),
+}
+
+
+@case(
+    "rewrites/after-a-scope",
+    "REW-8",
+    source={"scan": _stacked, "call": _called},
+    steps=AFTER_A_SCOPE,
+)
+def after_a_scope(g: CaseBuilder, source: Graph, steps: tuple[Any, ...]) -> None:
+    """A pattern reads a value whose type only inference through a body can tell."""
+    s = Sketch(g)
+    g.output(s.chain(source(s), *steps))
