@@ -9,6 +9,7 @@ import msgspec
 from onnx import helper
 
 from graphcert.cases.case import Case
+from graphcert.checks.memory import RefusalNamesAReachableBudget
 from graphcert.interface import Capability
 from graphcert.models import all_nodes, default_opset
 from graphcert.worker.aliasing import arrays_in
@@ -27,8 +28,9 @@ class _Candidate(NamedTuple):
 def cost_of(case: Case) -> float:
     """About in proportion to the time that it takes. It is counted, so every machine agrees."""
     request = case.request
-    if any(Capability.HOST_MEMORY in check.shows for check in case.checks):
-        return float("inf")
+    for check in case.checks:
+        if Capability.HOST_MEMORY in check.shows or isinstance(check, RefusalNamesAReachableBudget):
+            return float("inf")
     nodes = sum(1 for _ in all_nodes(case.model)) * (1 if request.loss is None else 4)
     nodes *= 1 if request.memory_budget is None else 4
     passes = prod(request.leading_shape) * (len(case.runs) + 1)
