@@ -2,6 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from math import prod
+
+import numpy as np
 
 from graphcert.analysis.facts import Facts, facts_of
 from graphcert.analysis.liveness import peak_bytes
@@ -105,6 +108,23 @@ def _same_order(planned: list[Step], ran: list[Executed]) -> None:
                 "they ran the other way round",
                 "ran in another order",
             )
+
+
+class PlanHoldsLatestRun(Check, frozen=True):
+    """No anchor of the latest run has more elements than the plan gives it."""
+
+    shows = (Capability.PLAN_ORDER,)
+
+    def judge(self, evidence: Evidence) -> None:
+        plan, seen = facts_of(evidence.plan).plan, evidence.seen.runs[-1].anchors
+        values = {name: plan.values.get(plan.anchors.get(name, name)) for name in seen}
+        shapes = {name: v.shape for name, v in values.items() if v and v.shape is not None}
+        if not shapes:
+            raise NothingToCheck("the plan gives no anchor a shape")
+        for name, shape in shapes.items():
+            if prod(shape) < np.size(seen[name]):
+                expected = f"{name!r} fits its planned shape {list(shape)}"
+                raise Violation(expected, str(list(np.shape(seen[name]))), "plan of other shapes")
 
 
 class PlanIsTight(Check, frozen=True):

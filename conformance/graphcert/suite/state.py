@@ -10,6 +10,7 @@ from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.case import Case
 from graphcert.cases.graph_builder import Ref, tensor_type
 from graphcert.cases.registry import case, register
+from graphcert.checks.plan import PlanHoldsLatestRun
 from graphcert.suite._sketch import END, Sketch, loop_body, several
 
 Graph = Callable[[Sketch, Ref], Any]
@@ -132,6 +133,17 @@ def new_shapes(g: CaseBuilder, graph: Graph, sizes: list[tuple[int, int, int]]) 
     g.output(graph(s, s.fed("n", "m")))
     for each in sizes:
         g.run(sizes=dict(zip("nmk", each, strict=True)))
+
+
+@case(
+    "state/plan-grows",
+    "STA-3",
+    graph={name: RESIZED[name] for name in ("elementwise", "attention")},
+)
+def plan_grows(g: CaseBuilder, graph: Graph) -> None:
+    """The plan, and the peak that it declares, must not be those of an earlier, smaller run."""
+    new_shapes(g, graph, SIZES["grows"])
+    g.check(PlanHoldsLatestRun("PLAN-2"))
 
 
 def _repeat(s: Sketch, x: Ref, count: Ref) -> Any:

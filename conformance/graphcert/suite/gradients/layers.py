@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.data import positive, uniform
-from graphcert.suite._sketch import Sketch
-from graphcert.suite.gradients.common import Forward, family, on
+from graphcert.cases.registry import case
+from graphcert.interface import gradient_of
+from graphcert.suite._sketch import Sketch, several
+from graphcert.suite.gradients.common import Forward, differentiate, family, on
 
 IMAGE = (2, 2, 4, 4)
 KERNEL = (2, 2, 3, 3)
@@ -194,3 +197,26 @@ family(
         "squared_error": lambda s: s.ReduceMean(s.Pow(s.Sub(s.fed(2, 3), s.fed(3)), 2.0)),
     },
 )
+
+
+SEVERAL_OPERANDS: dict[str, Forward] = {
+    "conv": on("Conv", (1, 2, 3, 3), (2, 2, 2, 2), (2,)),
+    "conv_transpose": on("ConvTranspose", (1, 2, 2, 2), (2, 2, 2, 2), (2,)),
+    "gemm": on("Gemm", (3, 3), (3, 3), (3,)),
+    "batch_norm": _batch_norm(2, 3, 2, training_mode=1, out=3),
+    "frozen_batch_norm": _batch_norm(2, 3, 2),
+    "layer_norm": on("LayerNormalization", (2, 3), (3,), (3,)),
+    "instance_norm": on("InstanceNormalization", (2, 3, 3), (3,), (3,)),
+    "group_norm": on("GroupNormalization", (2, 4, 3), (4,), (4,), num_groups=2),
+    "rnn": on("RNN", (2, 1, 2), (1, 2, 2), (1, 2, 2), values=SMALL, hidden_size=2),
+    "max": on("Max", (2, 3), (3,), (2, 1)),
+    "concat": on("Concat", (1, 3), (2, 3), (3, 3), axis=0),
+}
+
+
+@case("gradients/one-operand", "GRD-1", forward=SEVERAL_OPERANDS, operand=[0, 1, 2])
+def one_operand(g: CaseBuilder, forward: Forward, operand: int) -> None:
+    """The other operands are frozen. Skipping the work for them must not skip it for this one."""
+    g.opset = 21
+    differentiate(g, several(forward(Sketch(g))))
+    g.ask(anchors=(gradient_of(g.inputs[operand]),))

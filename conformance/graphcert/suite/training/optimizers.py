@@ -186,3 +186,17 @@ def other_dtype(g: CaseBuilder, dtype: str, optimizer: Optimizer, accumulation: 
     g.train(g.ReduceMean(g.Mul(error, error), keepdims=0), optimizer)
     g.pin(accumulation=accumulation, inplace=True)
     repeat_runs(g, 2)
+
+
+@case("training/narrow-sums", dtype=["float16", "bfloat16"], kept=["gradients", "anchor"])
+def narrow_sums(g: CaseBuilder, dtype: str, kept: str) -> None:
+    """In either narrow type, 1 is lost beside 2048. The 2048 is then taken away again."""
+    x = g.input("x", dtype, [1], values=[[2048], [1], [1], [-2048]])
+    g.train(g.ReduceSum(g.Mul(g.weight("w0", dtype, [1], 0.0), x), keepdims=0), SGD(lr=1.0))
+    name, kind, total = (
+        ("w0", "final", -2) if kept == "gradients" else (gradient_of("w0"), "sum", 2)
+    )
+    g.anchor(name)
+    g.pin(accumulation=4, returns={name: kind})
+    g.compare_values = False
+    g.check(Equals("TRN-13", name, [total]))
