@@ -32,7 +32,7 @@ HANDED_OUT: dict[str, Graph] = {
     "filled": lambda s, x: s.ConstantOfShape(s.Shape(x)),
     "branch_constant": _branch_constant,
     "view_of_input": lambda s, x: s.Reshape(x, [6]),
-    "slice_of_input": lambda s, x: s.Slice(x, [1], [2]),
+    "slice_of_input": lambda s, x: s.Slice(x, [1], [2], [0]),
     "broadcast": lambda s, x: s.Expand(s.Neg(x), [2, 2, 3]),
     "twins": lambda s, x: [s.Relu(x), s.Relu(x)],
     "view_of_output": lambda s, x: [y := s.Relu(x), s.Transpose(y), s.Unsqueeze(y, [0])],
@@ -94,7 +94,8 @@ def rolling_buffer(g: CaseBuilder, new_row: str) -> None:
     s = Sketch(g)
     window, row = s.fed(4, 3), s.fed(1, 3)
     last = new_row == "last"
-    parts = [s.Slice(window, [1], [END]), row] if last else [row, s.Slice(window, [0], [-1])]
+    kept = s.Slice(window, [1], [END], [0]) if last else s.Slice(window, [0], [-1], [0])
+    parts = [kept, row] if last else [row, kept]
     g.output(rolled := s.Concat(*parts, axis=0), s.Sub(rolled, window))
     stream = g.array("stream", "float32", [8, 3])
     for at in range(4):
@@ -113,7 +114,7 @@ RESIZED: dict[str, Graph] = {
     "reshape": lambda s, x: s.Neg(s.Reshape(s.Transpose(x), s.Shape(x), types=[x.type])),
     "attention": lambda s, x: s.MatMul(s.Softmax(s.MatMul(x, s.Transpose(x))), x),
     "positions": _positions,
-    "last_row": lambda s, x: s.Slice(s.Neg(x), [-1], [END]),
+    "last_row": lambda s, x: s.Slice(s.Neg(x), [-1], [END], [0]),
     "same_padding": lambda s, x: s.Conv(
         s.Unsqueeze(x, [0, 1]), s.w(1, 1, 3, 2), auto_pad="SAME_UPPER", strides=[2, 2]
     ),
@@ -162,7 +163,7 @@ def _either(s: Sketch, x: Ref, count: Ref) -> Any:
 MATRIX = [tensor_type("float32", [None, None])]
 STEERED: dict[str, Callable[[Sketch, Ref, Ref], Any]] = {
     "reshape": lambda s, x, n: s.Reshape(x, s.Concat(n, [-1], axis=0), types=MATRIX),
-    "slice": lambda s, x, n: s.Slice(x, [0], n, types=MATRIX),
+    "slice": lambda s, x, n: s.Slice(x, [0], n, [0], types=MATRIX),
     "top_k": lambda s, x, n: s.TopK(
         x, n, out=2, types=[*MATRIX, tensor_type("int64", [None, None])]
     )[0],

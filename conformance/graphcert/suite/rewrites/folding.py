@@ -101,7 +101,7 @@ def fold_old_opset(g: CaseBuilder, op: str) -> None:
         "reshape": ("Reshape", [-1]),
         "identity": "Identity",
         "unsqueeze": ("Unsqueeze", [0]),
-        "slice": ("Slice", [0], [8]),
+        "slice": ("Slice", [0], [8], [0]),
     },
 )
 def fold_view(g: CaseBuilder, view: Any) -> None:

@@ -16,7 +16,7 @@ NO_OPS = {
     "cast": ("Cast", {"to": type_code("float32")}),
     "reshape": ("Reshape", [3, 3]),
     "expand": ("Expand", [3, 3]),
-    "slice": ("Slice", [0], [END]),
+    "slice": ("Slice", [0], [END], [0]),
     "transpose": ("Transpose", {"perm": [0, 1]}),
     "add_zero": ("Add", 0.0),
     "concat": ("Concat", {"axis": 0}),
