@@ -125,6 +125,7 @@ def test_reduce_writes_a_fixture_a_script_and_a_report(tmp_path, capsys):
     assert folder.name.startswith("Add-Relu-")
     assert ops(fixtures.read_case(folder)) == ["Add", "Relu"]
     assert "Relu" in (folder / "model.onnxtxt").read_text()
+    assert "## Feeds" in (folder / "report.md").read_text()
     assert "````text" in (folder / "report.md").read_text()
     assert "graphcert" not in (folder / "repro.py").read_text().replace("graphcert.", "")
     done = run_script(folder / "repro.py")
@@ -172,6 +173,15 @@ def test_check_names_the_first_wrong_node_once(tmp_path, capsys):
     assert "check/model/fuse: fail, as above" in said
     assert main([*words, "--in-process"]) == 0
     assert capsys.readouterr().out.count(": pass") > 6
+
+
+def test_check_names_the_node_that_the_feeds_do_not_suit(tmp_path, capsys):
+    g = CaseBuilder()
+    x = g.parameter("x", "float32", ("rows", 2))
+    g.output(g.Gather(x, g.const([5], "int64"), name="sixth"))
+    onnx.save(g.model(), tmp_path / "model.onnx")
+    assert main(["check", str(tmp_path / "model.onnx"), "--in-process"]) == 2
+    assert "in the Gather 'sixth'" in capsys.readouterr().err
 
 
 def test_an_exporters_notes_are_shown_but_not_published(tmp_path, capsys):

@@ -5,6 +5,7 @@ ask for each thing that the backend declares. Only then is arithmetic judged. Th
 parts of ONNX that engines often lack, and that an adapter can make up for.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from textwrap import fill
@@ -66,7 +67,8 @@ def examine(engine: Engine) -> Iterator[Finding]:
         write(g, dtype)
         finding = _judged(judge, _question(write), g.case("lacking"))
         if finding.verdict == "engine":
-            finding = Finding("advice", finding.question, f"{fill(advice, 88)}\n{finding.message}")
+            seen = "\n".join(re.findall(r"(?m)^  \S.*", finding.message))  # no rule, no frames
+            finding = Finding("advice", finding.question, f"{seen}\n{fill(advice, 88)}")
         yield finding
 
 

@@ -32,7 +32,8 @@ def derive(case: Case, precision: str | None = None, masks: Masks = ()) -> Oracl
         except GraphcertError:
             raise
         except Exception as error:  # onnx.reference may raise anything
-            reason = f"{type(error).__name__}: {str(error)[:300]}"
+            said = f"{type(error).__name__}: {str(error)[:300]}"
+            reason = ", ".join([said, *getattr(error, "__notes__", ())])
             raise Unsupported(f"the oracle cannot evaluate this model ({reason})") from error
         answers = _answers(case, exact, perturbed)
         if masks:

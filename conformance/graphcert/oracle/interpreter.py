@@ -50,7 +50,7 @@ class Block:
         tensors = body.initializer if isinstance(body, GraphProto) else ()
         self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
         self._steps = [
-            (self._kernel(node), list(node.input), list(node.output)) for node in body.node
+            (node, self._kernel(node), list(node.input), list(node.output)) for node in body.node
         ]
 
     def evaluate(self, context: Context, scope: Scope, watch: Collection[str] = ()) -> Scope:
@@ -78,8 +78,12 @@ class Block:
         for name in watch:
             if name in scope:
                 scope[name] = scope[name].watch()
-        for kernel, inputs, outputs in self._steps:
-            results = kernel(context, scope, [scope[name] if name else None for name in inputs])
+        for node, kernel, inputs, outputs in self._steps:
+            try:
+                results = kernel(context, scope, [scope[name] if name else None for name in inputs])
+            except Exception as error:
+                error.add_note(f"in the {node.op_type} {node.name!r}")
+                raise
             for name, result in zip(outputs, results, strict=False):
                 scope[name] = result.watch() if name in watch else result
         return scope

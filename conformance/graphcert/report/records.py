@@ -11,6 +11,8 @@ from graphcert.judge.verdict import CaseResult
 
 REPORT_VERSION = 1
 
+_NAMED_GLOBS = 8
+
 
 class Shard(msgspec.Struct, frozen=True):
     """Part `index` of `count`, counting from 1."""
@@ -29,7 +31,9 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         words = [f"the cases in {self.fixtures}"] if self.fixtures else []
-        words += ["the smoke subset"] * self.smoke + list(self.globs)
+        words += ["the smoke subset"] * self.smoke + list(self.globs[:_NAMED_GLOBS])
+        if (more := len(self.globs) - _NAMED_GLOBS) > 0:
+            words[-1] += f" and {more} more"
         words += [f"-k {self.keyword}"] if self.keyword else []
         return ", ".join(words) or "the whole suite"
 

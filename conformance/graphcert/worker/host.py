@@ -107,14 +107,20 @@ def failure(error: BaseException) -> Failed:
     chain = [error]
     while (cause := chain[0].__cause__) is not None and cause not in chain:
         chain.insert(0, cause)
-    while chain[1:] and not _text(chain[0]):  # a bare StopIteration, say, explains nothing
+    while chain[1:] and _explains_nothing(chain[0]):
         del chain[0]
     lines = [f"{type(chain[0]).__name__}: {_text(chain[0])}"]
     frames = [f for f in traceback.extract_tb(chain[0].__traceback__) if f.filename != __file__]
-    lines += [frame.rstrip() for frame in traceback.format_list(frames[-4:])]
+    plain = [(f.filename, f.lineno or 0, f.name, f.line) for f in frames[-4:]]  # with no carets
+    lines += [frame.rstrip() for frame in traceback.format_list(plain)]
     if len(chain) > 1:
         lines.append(f"which led to {type(error).__name__}: {_text(error)}")
     return Failed("error", "\n".join(lines))
+
+
+def _explains_nothing(cause: BaseException) -> bool:
+    """A bare StopIteration, say, or the stand-in that a process pool makes for a traceback."""
+    return not _text(cause) or type(cause).__name__.endswith("RemoteTraceback")
 
 
 def _text(error: BaseException) -> str:

@@ -58,7 +58,7 @@ def reduce_and_save(
     folder = arguments.out / writeup.folder_name(reduction)
     choice, backend = EngineChoice.of(arguments), judge.engine.description
     write_fixture(folder, writeup.write_up(reduction, case.id, choice, backend))
-    sizes = f"from {reduction.nodes_before} nodes to {len(reduction.case.model.graph.node)}"
-    print(f"reduced {sizes}: {writeup.headline(reduction)}. {reduction.note}".rstrip())
+    outcome = f"{writeup.sizes(reduction)}: {writeup.headline(reduction)}"
+    print(f"reduced {outcome}. {reduction.note}".rstrip())
     print(f"{writeup.cure_text(reduction)}\nwrote {folder}; start with report.md")
     return reduction

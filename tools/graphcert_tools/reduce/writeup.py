@@ -19,6 +19,8 @@ from graphcert.oracle.cache import digest
 from graphcert_tools.reduce.script import MAX_TEXT_BYTES, script
 from graphcert_tools.reduce.search import Reduction
 
+_MAX_FEED_CHARACTERS = 2000
+
 
 def _ops(case: Case) -> list[str]:
     return list(dict.fromkeys(id_part(node.op_type) for node in all_nodes(case.model)))
@@ -35,6 +37,11 @@ def headline(reduction: Reduction) -> str:
     failure, ops = reduction.failure, _ops(reduction.case)
     what = failure.symptom if failure.outcome == "fail" else failure.outcome
     return f"{what} with {', '.join(ops[:8]) or 'no node'}" + ", ..." * (len(ops) > 8)
+
+
+def sizes(reduction: Reduction) -> str:
+    before, after = reduction.nodes_before, len(reduction.case.model.graph.node)
+    return f"from {before} node{'s' * (before != 1)} to {after}"
 
 
 def cure_text(reduction: Reduction) -> str:
@@ -60,8 +67,8 @@ def write_up(
         "## To reproduce",
         "Run `python repro.py`. With graphcert installed, this judges the same case:",
         _fenced(shlex.join(["graphcert", "test", *choice.arguments(), "--fixtures=."]), "sh"),
-        f"Reduced from {reduction.nodes_before} nodes to {len(case.model.graph.node)} by graphcert "
-        f"{version('graphcert')}, with onnx {version('onnx')}. Source: {_inline(source)}",
+        f"Reduced {sizes(reduction)} by graphcert {version('graphcert')}, "
+        f"with onnx {version('onnx')}. Source: {_inline(source)}",
     ]
     extras["report.md"] = "\n\n".join(paragraphs) + "\n"
     return encode_case(case, source, {name: text.encode() for name, text in extras.items()})
@@ -74,6 +81,13 @@ def without_folders(text: str) -> str:
 
 def _model_section(case: Case, text: str | None) -> list[str]:
     parts = ["## Model", "See `model.onnx`." if text is None else _fenced(text)]
+    feeds = [
+        f"run {number}, {name!r}: {feed!r}"
+        for number, run in enumerate(case.runs, 1)
+        for name, feed in run.feeds.items()
+    ]
+    if 0 < sum(map(len, feeds)) <= _MAX_FEED_CHARACTERS:
+        parts += ["## Feeds", _fenced("\n".join(feeds))]
     if case.request != Request():
         parts += ["## Request", _fenced(msgspec.json.encode(case.request).decode(), "json")]
     return parts
