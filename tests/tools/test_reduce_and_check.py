@@ -134,6 +134,16 @@ def test_reduce_writes_a_fixture_a_script_and_a_report(tmp_path, capsys):
     assert "nothing to reduce" in capsys.readouterr().out
 
 
+def test_a_script_finds_an_optimiser_in_the_current_folder(tmp_path):
+    (tmp_path / "mine.py").write_text("def nothing(model): pass")
+    case = layers(1, faulty=(0,)).case("a/b/c")
+    failure = reduced(TwoFaults(), case, seconds=0).failure
+    text = script(case, failure, EngineChoice("optimizer:mine:nothing"), TwoFaults().describe())
+    (tmp_path / "bug").mkdir()
+    (tmp_path / "bug" / "repro.py").write_text(text)
+    subprocess.run([sys.executable, "bug/repro.py"], cwd=tmp_path, check=True)
+
+
 @pytest.mark.parametrize("name", ["x", HOSTILE], ids=["plain", "hostile"])
 @pytest.mark.parametrize("spec", ["onnxruntime", "onnx-reference", "onnx:onnxruntime.backend"])
 def test_a_script_passes_on_a_correct_engine(monkeypatch, spec, name):

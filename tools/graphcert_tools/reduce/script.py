@@ -134,11 +134,17 @@ def _engine(choice: EngineChoice, request: Request) -> tuple[str, str] | None:
         unoptimised = _SESSION.format(
             level=_LEVELS["off"], model="model.SerializeToString()", arguments=""
         )
-        return f"import onnxruntime as ort\nimport {module}", optimize + unoptimised
+        return f"import onnxruntime as ort\n{_importing(module, choice)}", optimize + unoptimised
     if form == "onnx":
         run = "def run(feeds):\n    return prepared.run(list(feeds.values()))\n"
-        return f"import {target}", f"prepared = {target}.prepare(model)\n\n\n{run}"
+        return _importing(target, choice), f"prepared = {target}.prepare(model)\n\n\n{run}"
     return _OTHER_ENGINES.get(form)
+
+
+def _importing(module: str, choice: EngineChoice) -> str:
+    """graphcert looks for the user's own module in the current folder too, so its script must."""
+    search = "" if choice.spec in _OPTIMIZERS else "import sys\n\nsys.path.append(os.getcwd())\n"
+    return f"{search}import {module}"
 
 
 def _session(options: Mapping[str, str], request: Request) -> str:

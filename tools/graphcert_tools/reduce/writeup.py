@@ -20,6 +20,10 @@ from graphcert_tools.reduce.script import MAX_TEXT_BYTES, script
 from graphcert_tools.reduce.search import Reduction
 
 _MAX_FEED_CHARACTERS = 2000
+_OWN_MODULE = (
+    "If the backend's module is not installed, work in the folder that holds it, and give both "
+    "commands the path of this one."
+)
 
 
 def _ops(case: Case) -> list[str]:
@@ -67,6 +71,7 @@ def write_up(
         "## To reproduce",
         "Run `python repro.py`. With graphcert installed, this judges the same case:",
         _fenced(shlex.join(["graphcert", "test", *choice.arguments(), "--fixtures=."]), "sh"),
+        *[_OWN_MODULE] * choice.spec.startswith(("py:", "onnx:", "optimizer:")),
         f"Reduced {sizes(reduction)} by graphcert {version('graphcert')}, "
         f"with onnx {version('onnx')}. Source: {_inline(source)}",
     ]
