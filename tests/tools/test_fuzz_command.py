@@ -15,7 +15,7 @@ from graphcert.models import all_nodes, default_opset
 from graphcert.oracle.cache import digest
 from graphcert_tools.cli import main
 from graphcert_tools.fuzz.generate import generate
-from graphcert_tools.fuzz.hunter import Hunter, Tally, faults_within
+from graphcert_tools.fuzz.hunter import Hunter, Tally
 from graphcert_tools.fuzz.recipes import recipe_stream
 from graphcert_tools.fuzz.screen import judge_quickly
 
@@ -84,12 +84,6 @@ def test_the_quick_judgement_finds_the_same_faults_as_the_whole_oracle():
     faults = [Judge(engine, cache=False).judge(case).faults for case in cases]
     assert any(faults)
     assert [judge_quickly(engine, case).faults for case in cases] == faults
-
-
-def test_faults_come_one_by_one_until_the_time_limit():
-    engine = InProcessEngine(TwoFaults())
-    assert judge_quickly(engine, next(faults_within(engine, seconds=60))).faults
-    assert not list(faults_within(engine, seconds=0))
 
 
 def fuzz(backend, out, graphs):

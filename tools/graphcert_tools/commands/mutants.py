@@ -10,8 +10,11 @@ from textwrap import indent
 from graphcert.interface import BadInput
 from graphcert_tools.arguments import positive
 from graphcert_tools.mutants.catalogue import BrokenMutant, Mutant, mutant_named, mutants
-from graphcert_tools.mutants.hunt import Kill, Scope, fuzz, hunt
+from graphcert_tools.mutants.fuzzing import fuzz
+from graphcert_tools.mutants.hunt import Kill, Scope, hunt
 from graphcert_tools.processes import add_jobs_option, process_pool
+
+_Fates = dict[str, Kill | None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,17 +44,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     chosen = mutants(arguments.names)
     for mutant in chosen:
-        mutant.check()
+        mutant.changed_lines()
     if arguments.list:
         for mutant in chosen:
             print(f"{mutant.name}: {mutant.summary}\n    {shlex.join(mutant.choice().arguments())}")
         return 0
     width = max(len(mutant.name) for mutant in chosen)
     kills = []
-    for mutant, kill in zip(
-        chosen, _results(_search(arguments), chosen, arguments.jobs), strict=True
-    ):
-        print(f"{mutant.name:{width}}  {_fate(mutant, kill)}", flush=True)
+    for name, kill in (fate for fates in _search(arguments, chosen) for fate in fates.items()):
+        print(f"{name:{width}}  {_fate(mutant_named(name), kill)}", flush=True)
         if kill:
             kills.append(kill)
             if arguments.verbose:
@@ -64,37 +65,43 @@ def run(arguments: argparse.Namespace) -> int:
     return int(len(kills) < len(chosen))
 
 
-_Search = Callable[[Mutant], Kill | None]
-
-
-def _search(arguments: argparse.Namespace) -> _Search:
+def _search(arguments: argparse.Namespace, chosen: Sequence[Mutant]) -> Iterator[_Fates]:
+    """Processes are sent the mutants' names."""
+    work: Callable[[list[str]], _Fates]
     if arguments.fuzz:
         if arguments.case or arguments.smoke:
             raise BadInput("--fuzz draws its own cases, so it excludes --case and --smoke")
-        return partial(fuzz, seconds=arguments.seconds, seed=arguments.seed)
-    for glob in arguments.case:
-        if not Scope((glob,), arguments.smoke).ids():
-            raise BadInput(f"no case is selected by {glob!r}")
-    return partial(hunt, scope=Scope(tuple(arguments.case), arguments.smoke))
-
-
-def _by_name(search: _Search, name: str) -> Kill | None:
-    return search(mutant_named(name))
-
-
-def _results(search: _Search, chosen: Sequence[Mutant], jobs: int) -> Iterator[Kill | None]:
-    if (jobs := min(jobs, len(chosen))) == 1:
-        yield from map(search, chosen)
+        work = partial(_fuzz, arguments.seconds, arguments.seed)
+        plain, slipped = ([m.name for m in chosen if m.on_reference == on] for on in (False, True))
+        shares = (slipped[at :: arguments.jobs] for at in range(arguments.jobs))
+        batches = [batch for batch in (plain, *shares) if batch]
+    else:
+        for glob in arguments.case:
+            if not Scope((glob,), arguments.smoke).ids():
+                raise BadInput(f"no case is selected by {glob!r}")
+        work = partial(_hunt, Scope(tuple(arguments.case), arguments.smoke))
+        batches = [[mutant.name] for mutant in chosen]
+    if (jobs := min(arguments.jobs, len(batches))) == 1:
+        yield from map(work, batches)
         return
     try:
         with process_pool(jobs) as pool:
-            yield from pool.map(partial(_by_name, search), [mutant.name for mutant in chosen])
+            yield from pool.map(work, batches)
     except BrokenProcessPool:
         raise BrokenMutant("a mutant took its process down; --jobs 1 shows which") from None
+
+
+def _hunt(scope: Scope, names: list[str]) -> _Fates:
+    return {name: hunt(mutant_named(name), scope) for name in names}
+
+
+def _fuzz(seconds: float, seed: int, names: list[str]) -> _Fates:
+    kills = fuzz([mutant_named(name) for name in names], seconds, seed)
+    return {name: kills.get(name) for name in names}
 
 
 def _fate(mutant: Mutant, kill: Kill | None) -> str:
     if kill is None:
         return f"SURVIVED  {mutant.summary}"
     level = "core" if kill.is_core else "exact"
-    return f"{level:5}  {kill.fault.rule:6}  {kill.fault.outcome:5}  {kill.case}"
+    return f"{level:5}  {kill.fault.rule:7}  {kill.fault.outcome:5}  {kill.case}"

@@ -1,10 +1,8 @@
 """Judges random graphs on one engine, and sorts the failures into findings."""
 
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 
 from graphcert.backends.engines import EngineChoice
 from graphcert.cases.case import Case
@@ -16,7 +14,7 @@ from graphcert.judge.verdict import CaseResult, Outcome, symptom_of
 from graphcert.models import all_nodes
 from graphcert_tools.fuzz.budgets import with_another_budget
 from graphcert_tools.fuzz.generate import Specimen, generate
-from graphcert_tools.fuzz.recipes import DEFAULT_NODES, Recipe, recipe_stream
+from graphcert_tools.fuzz.recipes import Recipe
 from graphcert_tools.fuzz.screen import judge_quickly
 from graphcert_tools.reduce import writeup
 from graphcert_tools.reduce.failure import Failure, Remedy, cures, with_answers
@@ -136,12 +134,3 @@ def _reason(message: str) -> str:
         if message.startswith("disputed")
         else symptom_of(message)
     )
-
-
-def faults_within(engine: Engine, seconds: float, seed: int = 0) -> Iterator[Case]:
-    """The graphs that fail, until this process has used that much CPU time. Nothing is reduced."""
-    hunter, deadline = Hunter(engine), time.process_time() + seconds
-    recipes = recipe_stream(engine.description, seed, DEFAULT_NODES)
-    for recipe in takewhile(lambda _: time.process_time() < deadline, recipes):
-        if fault := hunter.fault_in(recipe, Tally()):
-            yield fault[0].case

@@ -13,7 +13,7 @@ def _compiler(name: str, sound: str, on_reference: bool) -> Compile:
     mutant = mutant_named(name)
     if mutant.on_reference != on_reference:
         raise BadInput(f"the mutant {name} needs --backend={mutant.choice().spec}")
-    mutant.check()
+    mutant.changed_lines()
     return mutant.faulty if sound == "0" else mutant.sound
 
 

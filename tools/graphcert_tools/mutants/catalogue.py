@@ -14,6 +14,8 @@ from graphcert.interface import GraphcertError, Program, Request
 from graphcert.interface.errors import unknown_name
 
 Compile = Callable[[ModelProto, Request], Program]
+Line = tuple[str, int]
+"""A function's qualified name, and a line number in its file."""
 
 LIKELY_AREAS = {
     "recompute": ("recompute",),
@@ -42,7 +44,7 @@ class BrokenMutant(GraphcertError):
     """It does not plant the fault that it says, so it measures nothing."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mutant:
     name: str
     """`PART/fault`, perhaps after `blind/`. The part is a key of `LIKELY_AREAS`."""
@@ -54,8 +56,8 @@ class Mutant:
     """Otherwise it stands in front of unoptimised onnxruntime, and shows no plan."""
     shows_on: Callable[[ModelProto], bool] = lambda model: True
     """False only if the fault cannot matter to this model."""
-    check: Callable[[], object] = lambda: None
-    """Raises `BrokenMutant` if the code that it changes has moved."""
+    changed_lines: Callable[[], frozenset[Line]] = frozenset
+    """Those of the reference, if any. Raises `BrokenMutant` if that code has moved."""
 
     @property
     def part(self) -> str:

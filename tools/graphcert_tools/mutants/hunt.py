@@ -19,7 +19,6 @@ from graphcert.judge.fitting import fit
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import Outcome, Verdict
 from graphcert.worker.aliasing import arrays_in
-from graphcert_tools.fuzz.hunter import faults_within
 from graphcert_tools.mutants.catalogue import LIKELY_AREAS, BrokenMutant, Mutant
 
 KILLERS = Path(__file__).with_name("killers.toml")
@@ -59,7 +58,7 @@ class Trial:
             engine.description = msgspec.structs.replace(engine.description, capabilities=left)
             return Judge(engine, cache)
 
-        self._mutant, self.faulty, self._sound = mutant, judge(), judge(sound=True)
+        self._mutant, self.faulty, self.sound = mutant, judge(), judge(sound=True)
         self._by_core_rules = judge(without=[Capability.REFERENCE_POLICY])
 
     def is_worth_running(self, case: Case) -> bool:
@@ -71,7 +70,7 @@ class Trial:
     def kill_by(self, case: Case) -> Kill | None:
         if not self.is_worth_running(case) or not (faults := self.faulty.judge(case).faults):
             return None
-        if self._sound.judge(case).outcome is not Outcome.PASS:
+        if self.sound.judge(case).outcome is not Outcome.PASS:
             return None
         core = self._by_core_rules.judge(case).faults
         return Kill(case.id, (core or faults)[0], bool(core))
@@ -96,13 +95,6 @@ def hunt(mutant: Mutant, scope: Scope) -> Kill | None:
         if exact:
             break
     return exact
-
-
-def fuzz(mutant: Mutant, seconds: float, seed: int) -> Kill | None:
-    """The first graph of the seed's sequence that kills it within this much CPU time."""
-    trial = Trial(mutant, cache=False)
-    kills = map(trial.kill_by, faults_within(trial.faulty.engine, seconds, seed))
-    return next(filter(None, kills), None)
 
 
 def _in_order(mutant: Mutant, scope: Scope) -> tuple[Iterator[str], Iterator[str]]:

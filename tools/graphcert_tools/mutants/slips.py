@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from pkgutil import resolve_name
 from types import CodeType, FunctionType
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from onnx import ModelProto
 
 from graphcert.interface import Request
-from graphcert_tools.mutants.catalogue import BrokenMutant, Mutant, register
+from graphcert_tools.mutants.catalogue import BrokenMutant, Line, Mutant, register
 from graphcert_tools.mutants.wrapping import Relay, reference
 
 
@@ -25,6 +26,12 @@ class _Edit(NamedTuple):
     new: str
 
 
+class _Edited(NamedTuple):
+    function: FunctionType
+    code: CodeType
+    lines: frozenset[Line]
+
+
 def slip(name: str, summary: str, target: str, old: str, new: str) -> None:
     """Register the reference, with `new` in place of `old` in the function `target`.
 
@@ -32,13 +39,15 @@ def slip(name: str, summary: str, target: str, old: str, new: str) -> None:
     occur in it exactly once; line breaks and indentation do not matter.
     """
     edit = _Edit(name, target, old, new)
-    check = partial(_edited, edit)
-    register(Mutant(name, summary, partial(_Slipped, edit), reference, True, check=check))
+    faulty = partial(_Slipped, edit)
+    register(
+        Mutant(name, summary, faulty, reference, True, changed_lines=lambda: _edited(edit).lines)
+    )
 
 
 class _Slipped(Relay):
     def __init__(self, edit: _Edit, model: ModelProto, request: Request) -> None:
-        self._function, self._code = _edited(edit)
+        self._function, self._code, _ = _edited(edit)
         super().__init__(reference, model, request)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -51,24 +60,25 @@ class _Slipped(Relay):
 
 
 @cache
-def _edited(edit: _Edit) -> tuple[FunctionType, CodeType]:
+def _edited(edit: _Edit) -> _Edited:
     try:
         found = resolve_name(f"graphcert_ref.{edit.target}")
         function = getattr(found, "fget", None) or getattr(found, "__func__", found)
-        return function, _compile_with(function, edit.old, edit.new)
+        return _compile_with(function, edit.old, edit.new)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise BrokenMutant(f"{edit.mutant} no longer applies to {edit.target}: {error}") from None
 
 
-def _compile_with(function: FunctionType, old: str, new: str) -> CodeType:
+def _compile_with(function: FunctionType, old: str, new: str) -> _Edited:
     sound = function.__code__
     body, first = inspect.getsourcelines(sound)
-    words = r"\s+".join(map(re.escape, old.split()))
-    edited, count = re.subn(words, lambda _: new, "".join(body))
-    if count != 1:
-        raise ValueError(f"{old!r} occurs {count} times")
+    text = "".join(body)
+    found = list(re.finditer(r"\s+".join(map(re.escape, old.split())), text))
+    if len(found) != 1:
+        raise ValueError(f"{old!r} occurs {len(found)} times")
+    start, end = found[0].span()
     lines = Path(sound.co_filename).read_text(encoding="utf-8").splitlines(keepends=True)
-    lines[first - 1 : first - 1 + len(body)] = [edited]
+    lines[first - 1 : first - 1 + len(body)] = [text[:start], new, text[end:]]
     module = compile("".join(lines), sound.co_filename, "exec")
     [code] = (code for code in _nested(module) if code.co_qualname == sound.co_qualname)
     # Otherwise a misspelt mutant would raise, and count as killed.
@@ -76,7 +86,9 @@ def _compile_with(function: FunctionType, old: str, new: str) -> CodeType:
     needed = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
     if unknown := needed - function.__globals__.keys() - vars(builtins).keys():
         raise ValueError(f"its module does not define {', '.join(sorted(unknown))}")
-    return code
+    numbers = range(first + text.count("\n", 0, start), first + text.count("\n", 0, end) + 1)
+    names = (inner.co_qualname for inner in _nested(sound))
+    return _Edited(function, code, frozenset(product(names, numbers)))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
