@@ -26,6 +26,7 @@ def main(backend: str = "onnxruntime") -> None:
         for entry in entries()[::20]:
             with suppress(GraphcertError):  # a case that the backend does not run
                 job = fit(entry.build(), worker.description)
+                worker.observe(job)  # first, since a crash here would end this process
                 turns = [(seconds(here, job), seconds(worker, job)) for _ in range(3)]
                 times.append([min(column) for column in zip(*turns, strict=True)])
     inside, apart = (1000 * sum(column) / len(times) for column in zip(*times, strict=True))

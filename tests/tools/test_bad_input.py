@@ -123,6 +123,14 @@ def test_bad_models(refused, message):
         graphcert_ref.compile("case/model.onnx").run({"x": floats(2, 3)})
 
 
+def test_an_output_of_unknown_rank_is_not_bad(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    proto = small()
+    proto.graph.output[0].type.tensor_type.ClearField("shape")
+    plain_fixture(proto, floats(2, 3))
+    assert main(["check", "case/model.onnx", *ORT]) == main(["reduce", "case", *ORT]) == 0
+
+
 def test_a_huge_sparse_weight_or_no_model_at_all():
     proto = small("y = Mul(x, s)")
     parts = numpy_helper.from_array(floats(1), "s"), numpy_helper.from_array(np.array([0]))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from graphlib import CycleError, TopologicalSorter
 from os import PathLike
 from pathlib import Path
@@ -121,7 +122,7 @@ def check_model(model: onnx.ModelProto) -> None:
     if model.ByteSize() > onnx.checker.MAXIMUM_PROTOBUF:
         raise BadInput("the model and its external data are over the limit of 2 GiB")
     try:
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(_less_rankless_outputs(model), full_check=True)
     except _REFUSALS as error:
         reads = {out: names_read(node) for node in model.graph.node for out in node.output if out}
         try:
@@ -133,6 +134,20 @@ def check_model(model: onnx.ModelProto) -> None:
             if unknown[1] not in known:
                 raise unknown_name("op", unknown[1], known) from error
         raise _invalid(error) from error
+
+
+def _less_rankless_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's checker wants each output's rank, which is not always known, and no engine needs."""
+    rankless = [
+        at
+        for at, value in enumerate(model.graph.output)
+        if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
+    ]
+    if rankless:
+        model = deepcopy(model)
+        for at in reversed(rankless):
+            del model.graph.output[at]
+    return model
 
 
 def inferred(model: onnx.ModelProto) -> onnx.GraphProto:
