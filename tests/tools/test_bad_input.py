@@ -16,6 +16,7 @@ from troubled_backends import ROOT
 
 import graphcert_ref
 from graphcert import BadInput, Request
+from graphcert.interface.models import check_model
 from graphcert_tools.cli import main
 
 ORT = ("--backend=onnxruntime", "--in-process")
@@ -123,8 +124,9 @@ def test_bad_models(refused, message):
         graphcert_ref.compile("case/model.onnx").run({"x": floats(2, 3)})
 
 
-def test_an_output_of_unknown_rank_is_not_bad(tmp_path, monkeypatch):
+def test_what_only_onnxs_checker_refuses_is_not_bad(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    check_model(small("y = MeanVarianceNormalization(x)", size="2,3,4,4"))
     proto = small()
     proto.graph.output[0].type.tensor_type.ClearField("shape")
     plain_fixture(proto, floats(2, 3))

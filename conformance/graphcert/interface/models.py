@@ -122,7 +122,7 @@ def check_model(model: onnx.ModelProto) -> None:
     if model.ByteSize() > onnx.checker.MAXIMUM_PROTOBUF:
         raise BadInput("the model and its external data are over the limit of 2 GiB")
     try:
-        onnx.checker.check_model(_less_rankless_outputs(model), full_check=True)
+        onnx.checker.check_model(_for_the_checker(model), full_check=True)
     except _REFUSALS as error:
         reads = {out: names_read(node) for node in model.graph.node for out in node.output if out}
         try:
@@ -136,18 +136,27 @@ def check_model(model: onnx.ModelProto) -> None:
         raise _invalid(error) from error
 
 
-def _less_rankless_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
-    """ONNX's checker wants each output's rank, which is not always known, and no engine needs."""
-    rankless = [
-        at
-        for at, value in enumerate(model.graph.output)
-        if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
-    ]
-    if rankless:
+def _for_the_checker(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model without two things that engines run but ONNX's checker refuses.
+
+    They are outputs of unknown rank, and a MeanVarianceNormalization with its default axes.
+    """
+    if any(map(_lacks_rank, model.graph.output)) or _on_default_axes(model):
         model = deepcopy(model)
-        for at in reversed(rankless):
-            del model.graph.output[at]
+        for value in list(filter(_lacks_rank, model.graph.output)):
+            model.graph.output.remove(value)
+        for node in _on_default_axes(model):
+            node.attribute.append(onnx.helper.make_attribute("axes", [0, 2, 3]))
     return model
+
+
+def _lacks_rank(value: onnx.ValueInfoProto) -> bool:
+    return value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
+
+
+def _on_default_axes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    nodes = (node for graph in graphs_of(model.graph) for node in graph.node)
+    return [n for n in nodes if n.op_type == "MeanVarianceNormalization" and not n.attribute]
 
 
 def inferred(model: onnx.ModelProto) -> onnx.GraphProto:
