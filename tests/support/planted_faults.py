@@ -9,33 +9,29 @@ from onnx import helper
 import graphcert_ref
 from graphcert.adapters.optimizers import OptimizedProgram
 from graphcert.interface import Backend
+from graphcert_tools.mutants.rewriting import Editor
 
 
-def _chains(graph, ops):
-    """Runs of these ops, each reading the last. As in a fusion, inner values are no outputs."""
-    outputs = {value.name for value in graph.output}
-    makers = {name: node for node in graph.node for name in node.output if name not in outputs}
-    for node in graph.node:
-        chain = [node]
-        while len(chain) < len(ops) and chain[0].input and chain[0].input[0] in makers:
-            chain.insert(0, makers[chain[0].input[0]])
-        if [link.op_type for link in chain] == ops:
-            yield chain
+def _chains(model, ops):
+    """As in a fusion, inner values are no outputs."""
+    m = Editor(model)
+    chains = m.chains(*ops, private=False)
+    return [run for run in chains if not any(m.is_output(node.output[0]) for node in run[:-1])]
 
 
 def drop_relu_after_add(model):
-    for _, relu in _chains(model.graph, ["Add", "Relu"]):
+    for _, relu in _chains(model, ["Add", "Relu"]):
         relu.op_type = "Identity"
 
 
 def drop_every_abs(model):
-    for (node,) in _chains(model.graph, ["Abs"]):
+    for (node,) in _chains(model, ["Abs"]):
         node.op_type = "Identity"
 
 
 def forget_a_square_root(model):
     """In one layer norm only, late in a BERT model."""
-    for chain in _chains(model.graph, ["Sub", "Pow", "ReduceMean", "Add", "Sqrt"]):
+    for chain in _chains(model, ["Sub", "Pow", "ReduceMean", "Add", "Sqrt"]):
         if "layer.4/output" in chain[-1].name:
             chain[-1].CopyFrom(helper.make_node("Identity", chain[-1].input, chain[-1].output))
 

@@ -89,7 +89,7 @@ def hunt(mutant: Mutant, scope: Scope) -> Kill | None:
         for case in map(built, ids):
             if (kill := trial.kill_by(case)) and kill.fault.outcome is not Outcome.FAIL:
                 trial.require_signs_of_life(map(built, _spread(Scope())[:_CHANCES_TO_PASS]))
-            if kill and (kill.is_core or kill.case == _killers().get(mutant.name)):
+            if kill and (kill.is_core or kill.case == known_killers().get(mutant.name)):
                 return kill
             exact = exact or kill
         if exact:
@@ -98,7 +98,7 @@ def hunt(mutant: Mutant, scope: Scope) -> Kill | None:
 
 
 def _in_order(mutant: Mutant, scope: Scope) -> tuple[Iterator[str], Iterator[str]]:
-    ids, known = _spread(scope), _killers().get(mutant.name)
+    ids, known = _spread(scope), known_killers().get(mutant.name)
     stems = tuple(f"{area}/" for area in LIKELY_AREAS[mutant.part])
 
     def likely() -> Iterator[str]:
@@ -121,7 +121,7 @@ def _spread(scope: Scope) -> Sequence[str]:
 
 
 @cache
-def _killers() -> dict[str, str]:
+def known_killers() -> dict[str, str]:
     return tomllib.loads(KILLERS.read_text(encoding="utf-8"))
 
 
