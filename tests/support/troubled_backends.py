@@ -120,6 +120,7 @@ class NarrowProgram(TroubledProgram):
     def run(self, feeds):
         if any(feed.shape != (self.first or feeds)[name].shape for name, feed in feeds.items()):
             raise ValueError("the sizes changed")
+        feeds = {name: feed.astype(np.float32) for name, feed in feeds.items()}
         return super().run({name: feed for name, feed in feeds.items() if name != "default"})
 
 

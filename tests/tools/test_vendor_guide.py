@@ -50,7 +50,7 @@ def test_the_doctor_advises_on_what_an_engine_lacks(capsys, backend, needs_inlin
     assert main(["doctor", f"--backend=py:troubled_backends:{backend}", "--in-process"]) == 0
     said = capsys.readouterr().out
     assert ("inline_functions = True" in said) == needs_inlining
-    assert "compile again" in said and "when one is fed" in said
+    assert "compile again" in said and "when one is fed" in said and "ml_dtypes" in said
 
 
 def test_cases_can_be_listed(capsys):

@@ -272,11 +272,18 @@ def _fed_default(g: CaseBuilder, dtype: str) -> None:
     g.output(g.Add(g.input("x", dtype, [3]), g.input("default", dtype, [3], [2, 3, 4])))
 
 
+def _bfloat16(g: CaseBuilder, _: str) -> None:
+    """A type that numpy lacks comes back as it went in."""
+    g.output(g.Identity(g.input("x", "bfloat16", [3], [1, 2, 3])))
+
+
 _OFTEN_LACKING: dict[Callable[[CaseBuilder, str], None], str] = {
     _local_function: "If the engine has no functions, set `inline_functions = True`.",
     _new_sizes: "If the engine fixes sizes, have `run` compile again for feeds of a new shape.",
     _fed_default: "If the engine takes every initializer to be a constant, have `run` raise "
     "`Unsupported` when one is fed.",
+    _bfloat16: "Such arrays have the types of `ml_dtypes`. Convert them both ways, or list the "
+    "types that the engine takes in `dtypes`.",
 }
 _PROBES: list[tuple[Capability | None, Callable[[Engine], None]]] = [
     (None, _declaration),
