@@ -115,9 +115,8 @@ def remove_identity(m: Editor) -> None:
     for node in m.nodes("Identity"):
         (old,), (new,) = node.output, node.input
         graphs = list(graphs_of(m.graph))
-        own = {value.name for graph in graphs[1:] for value in (*graph.input, *graph.initializer)}
         leaves = any(value.name == old for graph in graphs for value in graph.output)
-        if leaves or new in own or old in own:
+        if leaves:
             continue
         m.graph.node.remove(node)
         for graph in graphs[: 1 if m.slips("body_not_rewired") else None]:
@@ -168,7 +167,7 @@ def merge_duplicates(m: Editor) -> None:
         for a in attributes:
             for field, slip in (("f", "floats"), ("s", "strings"), ("g", "bodies")):
                 if m.slips(f"{slip}_ignored"):
-                    a.ClearField(field)  # type: ignore[arg-type]
+                    a.ClearField(field)
             if m.slips("lists_as_sets"):
                 a.ints.sort()
             if m.slips("tensors_by_type") and a.HasField("t"):

@@ -39,7 +39,7 @@ class StaleShape(_Remembering):
         results = dict(super().run(feeds))
         for name, new in results.items():
             if isinstance(new, np.ndarray):
-                old = self.kept.get(name, new.shape)
+                old = self.kept.setdefault(name, new.shape)
                 if all(size in (1, before) for size, before in zip(new.shape, old, strict=False)):
                     results[name] = np.broadcast_to(new, old).copy()
                 self.kept[name] = results[name].shape
