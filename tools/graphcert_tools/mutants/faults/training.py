@@ -177,3 +177,10 @@ slip(
     "old * self.momentum + batch * (1 - self.momentum)",
     "batch * self.momentum + old * (1 - self.momentum)",
 )
+slip(
+    "optimizers/narrow-moments",
+    "Moments and sums are kept in the weight's own narrow type.",
+    "ops.updates:working_dtype",
+    "dtype if dtype.itemsize >= 4 else np.dtype(np.float32)",
+    "dtype",
+)
