@@ -116,6 +116,11 @@ ROWS = [
     (inplace.Overwrites("R", "y", 0), IN_PLACE, plan(A, B, Y, y="b")),
     (inplace.KeepsItsName("R", "a", "a"), plan(step(A, name="a_inplace")), plan(step(A, name="n"))),
     (memory.PeakAtMost("R", 32), IN_PLACE, PLAIN),
+    (
+        memory.FootprintAtMost("R", 32),
+        plan(A, B, arena={"x": 0, "a": 16, "b": 0}),
+        plan(A, B, arena={"x": 0, "a": 16, "b": 32}),
+    ),
     (memory.PeakFalls("R", {}, 0.9), seen(IN_PLACE, again=PLAIN), seen(again=PLAIN)),
     (
         memory.MeasuredPeakFalls("R", {}, 0.9),
@@ -158,6 +163,7 @@ ROWS = [
         seen(trace=pipelined((0, 0), (0, 1), (1, 0), (1, 1))),
         seen(trace=pipelined((0, 0), (1, 0), (0, 1), (1, 1))),
     ),
+    (whole.PlanHoldsLatestRun("R"), PLAIN, plan(A, B, Y, y=("y", 0, [2], None))),
     (whole.PlanVerifies("R"), IN_PLACE, SPOILT),
     (whole.TraceAgrees("R"), seen(KEPT, trace=ran(KEPT)), seen(RECOMPUTED, trace=ran(KEPT))),
     (whole.TraceAgrees("R"), seen(KEPT, trace=ran(KEPT)), seen(KEPT, trace=ran(RECOMPUTED))),

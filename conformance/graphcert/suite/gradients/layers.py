@@ -94,7 +94,8 @@ family(
         "rms": on("RMSNormalization", CUBE, (3,), epsilon=0.1),
         "l2": on("LpNormalization", (3, 3), axis=0),
         "local_response": on("LRN", (4, 4, 1, 2), size=3, alpha=0.5),
-        "mean_variance": on("MeanVarianceNormalization", (2, 2, 2, 2)),
+        # ONNX's checker rejects this op unless it is given its axes.
+        "mean_variance": on("MeanVarianceNormalization", (2, 2, 2, 2), axes=[0, 2, 3]),
     },
     opset=23,
 )
