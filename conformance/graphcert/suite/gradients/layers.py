@@ -94,8 +94,10 @@ family(
         "rms": on("RMSNormalization", CUBE, (3,), epsilon=0.1),
         "l2": on("LpNormalization", (3, 3), axis=0),
         "local_response": on("LRN", (4, 4, 1, 2), size=3, alpha=0.5),
-        # ONNX's checker rejects this op unless it is given its axes.
-        "mean_variance": on("MeanVarianceNormalization", (2, 2, 2, 2), axes=[0, 2, 3]),
+        # ONNX infers no shape for this node alone, and its checker needs the axes.
+        "mean_variance": lambda s: s.MeanVarianceNormalization(
+            x := s.fed(2, 2, 2, 2), axes=[0, 2, 3], types=[x.type]
+        ),
     },
     opset=23,
 )
