@@ -52,6 +52,12 @@ def test_graphs_are_valid_and_varied():
     assert asked >= {"optimizer", "accumulation", "recompute", "hints", "ordering", "pipeline"}
 
 
+def test_no_case_of_the_suite_is_dealt_twice_before_the_others():
+    sources = [specimen.planted.id for specimen in specimens(ABLE, 300) if specimen.planted]
+    assert len(set(sources)) == len(sources) > 100
+    assert {source.partition("/")[0] for source in sources} >= {"rewrites", "inplace", "training"}
+
+
 def test_a_seed_repeats_from_any_start():
     first = marks(30, seed=5)
     assert len(set(first)) == 30
@@ -64,7 +70,7 @@ def test_it_asks_only_for_what_the_backend_declares():
     for specimen in specimens(narrow, 200):
         case = specimen.case
         assert default_opset(case.model) in (13, 14)
-        assert case.request.replace(input_shapes={}) == Request()
+        assert case.request.replace(input_shapes={}, anchors=None, seed=0) == Request()
         fit(case, narrow)
     with pytest.raises(BadInput, match="takes none"):
         specimens(Description("old", opsets=(1, 6)), 1)

@@ -3,23 +3,34 @@
 Random graphs and users' models get these, and they stay true while a case is being reduced.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import combinations
 
 from graphcert.cases.case import Case
 from graphcert.checks.base import Check
-from graphcert.checks.calls import Graphs
+from graphcert.checks.calls import Graphs, Share
 from graphcert.checks.inplace import InPlace
 from graphcert.checks.memory import PeakAtMost
 from graphcert.checks.order import InOrder, UpdatesFollowReads
-from graphcert.checks.placement import CrossesDevicesByCopies
-from graphcert.checks.plan import PlanIsTight
+from graphcert.checks.placement import CrossesDevicesByCopies, Placed
+from graphcert.checks.plan import PlanHoldsLatestRun, PlanIsTight
 from graphcert.checks.reruns import Recomputed
+from graphcert.checks.steps import Steps
 from graphcert.interface import Capability, Description, Hint
 from graphcert.interface.models import bodies
 
 _ELEMENTWISE = frozenset({"Abs", "Add", "Exp", "Mul", "Neg", "Relu", "Sigmoid", "Sub", "Tanh"})
 _COSTLY = frozenset({"Conv", "MatMul"})
+_WORKING = _COSTLY | {"Cos", "Exp", "Gemm", "Sigmoid", "Sin", "Softmax", "Tanh"}
+_NORMS = frozenset({"BatchNormalization", "InstanceNormalization", "LayerNormalization"})
+_SMOOTH = _WORKING | _ELEMENTWISE | {"ReduceMean", "ReduceSum"}
+_MOST_TAGS = 8
+
+
+def value_checks(case: Case) -> list[Check]:
+    """Those of a case's own checks that hold under any switches."""
+    return [check for check in case.checks if check.part == "values"]
 
 
 def with_universal_checks(case: Case, backend: Description) -> Case:
@@ -51,10 +62,15 @@ def _implied(case: Case) -> Iterator[Check]:
         yield InOrder("SCH-3", (pair.before, pair.after), needs=(Capability.ORDERING,))
     if request.devices or any(hint.device for hint in hints.values()):
         yield CrossesDevicesByCopies("TRN-12", needs=(Capability.DEVICES,))
+    yield from _of_hints(case, hints)
+    if len(case.runs) > 1 and not request.leading_shape:
+        yield PlanHoldsLatestRun("PLAN-2")
     if request.memory_budget is not None:
         yield PeakAtMost("REC-15", request.memory_budget, needs=(Capability.MEMORY_BUDGET,))
     if request.optimizer is not None:
         yield UpdatesFollowReads("SCH-5")
+    if request.optimizer is not None and "recompute" not in (request.disabled_passes or ()):
+        yield from _of_reruns(case, hints)
     if request.loss is not None and request.recompute in ("none", "manual"):
         may_add = request.recompute == "manual" and request.memory_budget is not None
         safe = ("checkpoint",) if may_add else ("checkpoint", None)
@@ -62,3 +78,48 @@ def _implied(case: Case) -> Iterator[Check]:
         if kept := tuple(name for name in costly if hints[name].recompute in safe):
             needs = (Capability.RECOMPUTE_MANUAL, Capability.PLAN_ORIGINS)
             yield Recomputed("REC-3", nodes=kept, exactly=0, needs=needs)
+
+
+def _of_hints(case: Case, hints: Mapping[str, Hint]) -> Iterator[Check]:
+    """Only of nodes that compute, since a compiler may drop or rewrite one that moves data."""
+    nodes = [node for node in case.model.graph.node if node.name and node.op_type in _WORKING]
+    for node in nodes if not case.request.devices else ():
+        if (device := hints[node.name].device) is not None:
+            yield Placed("TRN-6", places={node.name: device}, needs=(Capability.DEVICES,))
+    for node in nodes:
+        if hints[node.name].keep:
+            yield Steps("PAT-6", nodes=(node.name,), at_least=1, needs=(Capability.KEEP,))
+    tagged = [node for node in nodes if hints[node.name].outline_tag]
+    for a, b in combinations(tagged[:_MOST_TAGS], 2):
+        if a.op_type == b.op_type and hints[a.name].outline_tag != hints[b.name].outline_tag:
+            needs = (Capability.OUTLINE_THRESHOLD,)
+            yield Share("OUT-8", nodes=(a.name, b.name), expected=False, needs=needs)
+
+
+def _of_reruns(case: Case, hints: Mapping[str, Hint]) -> Iterator[Check]:
+    """Only of nodes whose results a gradient surely needs, and that nothing else keeps."""
+    request, needed = case.request, _scaled_by_a_weight(case)
+    nodes = [node for node in case.model.graph.node if node.name and node.output[0] in needed]
+    if request.pipeline or request.merge_duplicates is not False:
+        return
+    for node in nodes:
+        mark = hints[node.name].recompute
+        if request.recompute == "manual" and mark == "recompute" and node.op_type in _WORKING:
+            needs = (Capability.RECOMPUTE_MANUAL, Capability.PLAN_ORIGINS)
+            yield Recomputed("REC-2", nodes=(node.name,), exactly=1, needs=needs)
+        if request.recompute == "norm_only" and mark is None and node.op_type in _NORMS:
+            needs = (Capability.RECOMPUTE_NORM_ONLY, Capability.PLAN_ORIGINS)
+            yield Recomputed("REC-4", nodes=(node.name,), exactly=1, needs=needs)
+
+
+def _scaled_by_a_weight(case: Case) -> set[str]:
+    """The values, less anchors, that are multiplied by a trained weight on a way to the loss."""
+    request, found = case.request, set[str]()
+    trained = set(() if request.freeze else request.trainable or ())
+    to_loss = {request.loss}
+    for node in reversed(case.model.graph.node):
+        if node.output[0] in to_loss and node.op_type in _SMOOTH:
+            to_loss.update(node.input[:1] if node.op_type.startswith("Reduce") else node.input)
+            if node.op_type in (*_COSTLY, "Mul") and trained.intersection(node.input[:2]):
+                found.update(node.input[:2])
+    return found - set(case.anchors)

@@ -4,10 +4,9 @@ import re
 from dataclasses import replace
 
 from graphcert.cases.case import Case
-from graphcert.checks.values import RightValues
 from graphcert.interface import Description
 from graphcert.judge.verdict import CaseResult
-from graphcert_tools.universal_checks import with_universal_checks
+from graphcert_tools.universal_checks import value_checks, with_universal_checks
 
 
 def with_another_budget(case: Case, result: CaseResult, backend: Description) -> Case | None:
@@ -21,5 +20,4 @@ def with_another_budget(case: Case, result: CaseResult, backend: Description) ->
         return None
     named = max(map(int, re.findall(r"\d+", refusal.message.replace(",", ""))), default=0)
     request = case.request.replace(memory_budget=named if named > budget else None)
-    values = [check for check in case.checks if isinstance(check, RightValues)]
-    return with_universal_checks(replace(case, request=request, checks=values), backend)
+    return with_universal_checks(replace(case, request=request, checks=value_checks(case)), backend)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-import msgspec
 import numpy as np
 
 from graphcert.cases.builder import CaseBuilder
@@ -12,12 +11,19 @@ from graphcert.cases.case import Case
 from graphcert.cases.graph_builder import Ref, Shared, tensor_type
 from graphcert.interface import Capability, Description, gradient_of
 from graphcert.interface.models import names_read
+from graphcert_tools.fuzz.corpus import deal
 from graphcert_tools.fuzz.draft import Draft, Move, Term
 from graphcert_tools.fuzz.moves import MOVES
-from graphcert_tools.fuzz.planting import find_seedling, plant
+from graphcert_tools.fuzz.planting import plant, seedling_of
 from graphcert_tools.fuzz.recipes import Recipe
-from graphcert_tools.fuzz.requests import draw_batching, draw_optimizer, draw_switches
-from graphcert_tools.universal_checks import with_universal_checks
+from graphcert_tools.fuzz.requests import (
+    draw_batching,
+    draw_optimizer,
+    draw_switches,
+    with_other_switches,
+    with_other_values,
+)
+from graphcert_tools.universal_checks import value_checks, with_universal_checks
 
 # Square shapes turn a loud shape error into a silent wrong answer, so both kinds are here.
 _SHAPES = (
@@ -33,7 +39,7 @@ _WORTH_RECOMPUTING = ("matmul", "batch_norm", "layer_norm", "squash")
 class Specimen:
     case: Case
     planted: Case | None = None
-    """The case of the suite that the graph was grown around."""
+    """The case of the suite that it started from."""
 
 
 class _OwnNames(Shared):
@@ -45,8 +51,15 @@ class _OwnNames(Shared):
 
 def generate(recipe: Recipe, backend: Description) -> Specimen:
     rng = Random(f"{recipe.seed}/{recipe.index}")
+    case_id = f"fuzz/seed{recipe.seed}/{recipe.index}"
+    dealt = None if recipe.turn is None else deal(recipe.seed, recipe.turn, backend)
+    seedling = seedling_of(dealt) if dealt else None
+    if dealt and not seedling and (checks := value_checks(dealt)):
+        request = with_other_switches(dealt.request, rng, backend)
+        case = Case(case_id, dealt.model, request, dealt.runs, checks)
+        return Specimen(with_universal_checks(case, backend), dealt)
+    recipe = replace(recipe, training=recipe.training and not seedling)
     g = CaseBuilder(seed=rng.getrandbits(32))
-    seedling = find_seedling(rng, backend) if recipe.planted and not recipe.training else None
     g.shared = _OwnNames(opset=seedling.opset if seedling else recipe.opset)
     d = Draft(g, g, rng, _moves(recipe, g.opset), recipe.training, backend.dtypes)
     kept = list(plant(d, seedling)) if seedling else []
@@ -61,7 +74,7 @@ def generate(recipe: Recipe, backend: Description) -> Specimen:
     draw_batching(g, rng, backend)
     draw_switches(g, rng, backend)
     _add_runs(d, backend)
-    case = g.case(f"fuzz/seed{recipe.seed}/{recipe.index}")
+    case = g.case(case_id)
     if seedling is None and rng.random() < 0.2:
         case = _with_symbolic_sizes(case, rng)
     return Specimen(with_universal_checks(case, backend), seedling.case if seedling else None)
@@ -120,6 +133,8 @@ def _add_loss(d: Draft, ends: Sequence[Term]) -> None:
         if reached.intersection(node.output) and node.op_type != "Shape":
             reached.update(names_read(node))
     g.weights = [weight for weight in g.weights if weight in reached]
+    if d.chance(0.25):  # so that an op owes a gradient to only some of its operands
+        g.weights = [weight for weight in g.weights if d.chance(0.5)] or g.weights[-1:]
     if g.weights:
         g.train(loss, draw_optimizer(d.rng, [str(weight) for weight in g.weights]))
     else:
@@ -130,8 +145,9 @@ def _add_runs(d: Draft, backend: Description) -> None:
     optimizer = d.root.request.optimizer
     d.root.run()
     if d.chance(0.5 if optimizer else 0.15):
-        change = Capability.SET_OPTIMIZER in backend.capabilities and d.chance(0.3)
-        changed = msgspec.structs.replace(optimizer, lr=0.03) if optimizer and change else None
+        change = Capability.SET_OPTIMIZER in backend.capabilities and d.chance(0.5)
+        weights = d.root.request.trainable or ()
+        changed = with_other_values(optimizer, d.rng, weights) if optimizer and change else None
         d.root.run(optimizer=changed)
 
 

@@ -11,7 +11,7 @@ from graphcert.interface.models import check_model
 from graphcert.judge.observation import Engine
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import CaseResult, Outcome, symptom_of
-from graphcert.models import all_nodes
+from graphcert.models import all_nodes, may_be_random
 from graphcert_tools.fuzz.budgets import with_another_budget
 from graphcert_tools.fuzz.generate import Specimen, generate
 from graphcert_tools.fuzz.recipes import Recipe
@@ -97,7 +97,7 @@ class Hunter:
         elif not result.faults:
             values = next(v for v in result.verdicts if v.part == "values" and v.outcome != "pass")
             tally.unjudged[_reason(values.message)] += 1
-        elif with_answers(case, self._judge) is None:
+        elif not may_be_random(case.model) and with_answers(case, self._judge) is None:
             tally.unjudged["the oracle has no sure answer"] += 1
         else:
             tally.failed += 1

@@ -1,31 +1,22 @@
 """Plants a case of the suite in a draft, so that its pattern meets other nodes on both sides."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from random import Random
 
 import numpy as np
 from onnx import helper
 
 from graphcert.cases.case import Case
 from graphcert.cases.graph_builder import Ref, tensor_type
-from graphcert.cases.registry import Entry, entries
 from graphcert.fixtures.writing import is_inference
-from graphcert.interface import Array, Description, GraphcertError, Unsupported
-from graphcert.interface.models import check_model
-from graphcert.judge.fitting import fit
-from graphcert.models import default_opset
+from graphcert.interface import Array, GraphcertError
+from graphcert.models import default_opset, fed_inputs
 from graphcert_tools.fuzz.draft import MAX_ELEMENTS, Draft
 from graphcert_tools.fuzz.moves.blocks import block
 from graphcert_tools.fuzz.recipes import DTYPES, OPSETS
 from graphcert_tools.inner_values import inner_values
 
-_AREAS = ("rewrites", "rewrites", "rewrites", "inplace", "outlining")
-_MAX_NODES, _MAX_FEED = 24, 4096
-_TRIES = 4
+_MAX_NODES = 24
 # Continuous and defined everywhere, so a pattern made of these can take any moderate input.
 _FORGIVING_OPS = """
     Abs Add AveragePool BatchNormalization Clip Concat Constant Conv Dropout Erf Expand Flatten
@@ -44,40 +35,21 @@ class Seedling:
     """Its feeds and inner values in the first run."""
 
 
-@cache
-def _families(area: str) -> list[list[Entry]]:
-    grouped = defaultdict(list)
-    for entry in entries([area]):
-        grouped[entry.id.rpartition("/")[0]].append(entry)
-    return list(grouped.values())
-
-
-@lru_cache(maxsize=4096)
-def _seedling(entry: Entry) -> Seedling | None:
-    case = entry.build()
-    if not is_inference(case) or case.settled or len(case.model.graph.node) > _MAX_NODES:
+def seedling_of(case: Case) -> Seedling | None:
+    """None if a graph cannot be grown around it without losing what it is about."""
+    if not is_inference(case) or len(case.runs) > 1 or len(case.model.graph.node) > _MAX_NODES:
         return None
     opset = default_opset(case.model) or 0
     feeds, inputs = case.runs[0].feeds, case.model.graph.input
-    plain = all(isinstance(feed, np.ndarray) and feed.size <= _MAX_FEED for feed in feeds.values())
-    if not plain or len(feeds) != len(inputs) or opset < min(OPSETS):
+    plain = all(isinstance(feed, np.ndarray) for feed in feeds.values())
+    if not plain or len(feeds) != len(fed_inputs(case.model)) or len(feeds) != len(inputs):
+        return None
+    if opset < min(OPSETS) or case.request.hints or case.request.ordering:
         return None
     try:
-        check_model(case.model)
         return Seedling(case, opset, {**feeds, **inner_values(case)[0]})
     except GraphcertError:
         return None
-
-
-def find_seedling(rng: Random, backend: Description) -> Seedling | None:
-    """Each family is as likely as any other, however many variants it has."""
-    for _ in range(_TRIES):
-        if families := _families(rng.choice(_AREAS)):
-            seedling = _seedling(rng.choice(rng.choice(families)))
-            with suppress(Unsupported):
-                if seedling is not None and fit(seedling.case, backend):
-                    return seedling
-    return None
 
 
 def plant(d: Draft, seedling: Seedling) -> Sequence[Ref]:
@@ -92,9 +64,11 @@ def plant(d: Draft, seedling: Seedling) -> Sequence[Ref]:
     changed = [_lead_in(d, v.name, seedling.values[v.name], forgiving) for v in graph.input]
     d.graph.initializers.extend(graph.initializer)
     d.graph.nodes.extend(graph.node)
+    # Another reader of an inner value stops most fusions, so the pattern is often left whole.
+    reachable = {value.name for value in graph.output} if d.chance(0.75) else seedling.values
     for node in graph.node:
         for name in node.output:
-            value = seedling.values.get(name)
+            value = seedling.values.get(name) if name in reachable else None
             if value is not None and value.dtype.name in DTYPES and _is_moderate(value):
                 ref = Ref(name, tensor_type(value.dtype, value.shape), node.name)
                 # New inputs make the recorded magnitude a guess, so the value is squashed first.

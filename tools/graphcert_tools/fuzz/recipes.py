@@ -29,10 +29,13 @@ class Recipe:
     nodes: int
     moves: Sequence[str]
     training: bool
-    planted: bool
-    """Grow the graph around a case of the suite."""
     seed: int = 0
     index: int = 0
+
+    @property
+    def turn(self) -> int | None:
+        """Every second graph starts from the next case of the suite."""
+        return self.index // 2 if self.index % 2 else None
 
 
 def _recipes_for(backend: Description, nodes: int) -> st.SearchStrategy[Recipe]:
@@ -53,7 +56,6 @@ def _recipes_for(backend: Description, nodes: int) -> st.SearchStrategy[Recipe]:
         nodes=st.sampled_from([max(1, nodes * tenths // 10) for tenths in (9, 5, 7, 10, 14)]),
         moves=st.tuples(*[st.sampled_from(sorted(MOVES))] * 6),
         training=st.sampled_from([False, False, trains]),
-        planted=st.sampled_from([False, False, True]),
     )
 
 

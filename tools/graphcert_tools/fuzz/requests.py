@@ -4,8 +4,20 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
+import msgspec
+
 from graphcert.cases.builder import CaseBuilder
-from graphcert.interface import SGD, Adam, AdamW, Capability, Description, Optimizer, Ordering
+from graphcert.interface import (
+    SGD,
+    Adam,
+    AdamW,
+    Capability,
+    Description,
+    Optimizer,
+    Ordering,
+    Request,
+)
+from graphcert.judge.fitting import drop_undeclared
 from graphcert_tools.switches import switch_settings
 
 _HINTS: dict[Capability, dict[str, Sequence[Any]]] = {
@@ -14,7 +26,7 @@ _HINTS: dict[Capability, dict[str, Sequence[Any]]] = {
         "inplace_priority": (0.0, 1.0, 50.0, 1000.0),
         "inplace_operand": (None, None, 0),
     },
-    Capability.SCHEDULE_PRIORITY: {"schedule_priority": (-1.0, 1.0, 2.0)},
+    Capability.SCHEDULE_PRIORITY: {"schedule_priority": (-2.0, -1.0, 1.0, 2.0)},
     Capability.OUTLINE_THRESHOLD: {"outline_tag": ("a", "b")},
     Capability.KEEP: {"keep": (True,)},
 }
@@ -39,16 +51,39 @@ def draw_optimizer(rng: Random, weights: Sequence[str]) -> Optimizer:
     return rng.choice(options)
 
 
+def with_other_values(optimizer: Optimizer, rng: Random, weights: Sequence[str]) -> Optimizer:
+    changes: list[dict[str, Any]] = [
+        {"lr": 0.03},
+        {"weight_decay": 0.3},
+        {"loss_scale": 4.0},
+        {"per_weight": {rng.choice(weights): {"lr": 0.04}}},
+        {"momentum": 0.7} if isinstance(optimizer, SGD) else {"beta1": 0.5},
+    ]
+    return msgspec.structs.replace(optimizer, **rng.choice(changes))
+
+
 def draw_batching(g: CaseBuilder, rng: Random, backend: Description) -> None:
     can = backend.capabilities
     if Capability.ACCUMULATION in can and g.request.optimizer and rng.random() < 0.25:
         g.ask(
-            accumulation=rng.choice([2, 3, 3]), accumulation_reduction=rng.choice(["sum", "mean"])
+            accumulation=rng.choice([2, 3, 3, 5]),
+            accumulation_reduction=rng.choice(["sum", "mean"]),
         )
-    if Capability.BATCHES in can and rng.random() < 0.1:
-        g.ask(batches_per_step=2)
+    if Capability.BATCHES in can and rng.random() < (0.3 if g.request.leading_shape else 0.1):
+        g.ask(batches_per_step=rng.choice([2, 2, 4]))
     if Capability.BATCHES in can and g.request.leading_shape and g.request.loss:
-        g.ask(returns={g.request.loss: rng.choice(["all", "final", "sum"])})
+        kinds: list[Any] = ["all", "final", "sum", min(2, g.request.batches_per_step)]
+        g.ask(returns={g.request.loss: rng.choice(kinds)})
+
+
+def with_other_switches(request: Request, rng: Random, backend: Description) -> Request:
+    """About half of them change. A budget or a pipeline may depend on the recompute mode."""
+    request = drop_undeclared(request, backend.capabilities)
+    settings = switch_settings(backend, request.loss is not None)
+    if request.memory_budget is not None or request.pipeline:
+        settings.pop("recompute", None)
+    drawn = {field: rng.choice(options) for field, options in settings.items()}
+    return request.replace(**{field: drawn[field] for field in drawn if rng.random() < 0.5})
 
 
 def draw_switches(g: CaseBuilder, rng: Random, backend: Description) -> None:
@@ -80,13 +115,15 @@ def _draw_layout(g: CaseBuilder, rng: Random, backend: Description, nodes: Seque
         g.ask(ordering=(pair,))
     if Capability.DEVICES not in can:
         return
-    full = g.request.accumulation >= 3  # two forward stages, and one more on the way back
-    pipelined = Capability.PIPELINE in can and full and rng.random() < 0.6
-    if pipelined or rng.random() < 0.08:
-        boundary = rng.randrange(1, len(nodes))
+    # Each stage but the last is passed twice, and every one must have a micro-batch to work on.
+    stages = min(3, (g.request.accumulation + 1) // 2)
+    pipelined = Capability.PIPELINE in can and stages > 1 and rng.random() < 0.6
+    if pipelined or rng.random() < 0.1:
+        boundaries = rng.sample(range(1, len(nodes)), (stages if pipelined else 3) - 1)
+        devices = rng.choice([(0, 1, 2), (0, 1, 0), (0, 1, 1)])
         for index, node in enumerate(nodes):
-            side = int(index >= boundary)
-            g.hint(node, device=side, stage=side if pipelined else None)
+            stage = sum(index >= boundary for boundary in boundaries)
+            g.hint(node, device=devices[stage], stage=stage if pipelined else None)
     elif rng.random() < 0.05:
         g.ask(devices=2)
     if pipelined:

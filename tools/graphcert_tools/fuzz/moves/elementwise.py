@@ -7,7 +7,7 @@ from onnx import helper
 
 from graphcert.cases.data import mixed_signs, positive
 from graphcert_tools.fuzz.draft import Draft, Term
-from graphcert_tools.fuzz.moves.table import exact, floating, move, not_double
+from graphcert_tools.fuzz.moves.table import exact, floating, move, not_double, rank
 
 _FLOAT_TYPES = ("float32", "float32", "float64", "float16")
 _INTEGER_TYPES = ("int64", "int32")
@@ -183,3 +183,22 @@ def where(d: Draft, x: Term) -> None:
         mask = d.emit("Not", mask)
     bound, same_bits = max(x.bound, other.bound), x.exact and other.exact
     d.add("Where", mask, *d.choose([(x, other), (other, x)]), bound=bound, exact=same_bits)
+
+
+@move(floating, rank(1))
+def twin_operands(d: Draft, x: Term) -> None:
+    """One op on two stored operands that are equal, or differ in their last number or shape."""
+    first = d.root.array(d.root.shared.fresh("twin"), x.dtype, d.choose([x.shape, x.shape[-1:]]))
+    second = first.copy()
+    kind = d.choose(["equal", "last", "shape"])
+    if kind == "last":
+        second.flat[-1] *= -1
+    if kind == "shape" and first.ndim == 1 and x.shape[-2:] == first.shape * 2:
+        first, second = first[None], second[:, None]
+    op = d.choose(["Add", "Mul"])
+    for array in (first, second):
+        if d.training and not d.closed:
+            ref = d.root.weight(d.root.shared.fresh("w"), x.dtype, array.shape, array)
+        else:
+            ref = d.constant(array)
+        d.add(op, x, ref, bound=2 * x.bound + 2)

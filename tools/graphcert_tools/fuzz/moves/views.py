@@ -165,3 +165,30 @@ def filled_like(d: Draft, x: Term) -> None:
     ref = d.emit("ConstantOfShape", d.emit("Shape", x), value=fill, types=[x.ref.type])
     filled = d.offer(ref, 1, exact=True)
     d.add(d.choose(["Add", "Mul"]), x, filled, bound=x.bound + 1)
+
+
+@move(lambda x: max(x.shape, default=0) > 1)
+def overlapping(d: Draft, x: Term) -> None:
+    """Two windows on one value, which may barely touch, or run backwards."""
+    x = d.move_data("Neg", x)  # a feed or a weight would never be written over
+    axis = d.choose([axis for axis, size in enumerate(x.shape) if size > 1])
+    size = x.shape[axis]
+    length = d.choose([size, size - 1, size // 2, size // 2 + 1])
+
+    def window() -> Term:
+        first = d.choose([0, size - length, d.choose(range(size - length + 1))])
+        forward, backward = (first, first + length, 1), (first + length - 1, first - size - 1, -1)
+        start, end, step = d.choose([forward, backward])
+        return d.move_data("Slice", x, starts=[start], ends=[end], axes=[axis], steps=[step])
+
+    a, b = window(), window()
+    if d.chance(0.6):
+        a = d.move_data(d.choose(["Abs", "Neg"]), a)
+    d.add(d.choose(["Sub", "Add"]), *d.choose([(a, b), (b, a)]), bound=2 * x.bound)
+
+
+@move(rank(2), lambda x: x.shape[-1] == x.shape[-2])
+def with_own_transpose(d: Draft, x: Term) -> None:
+    x = d.move_data("Neg", x)
+    turned = d.move_data("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    d.add("Sub", *d.choose([(x, turned), (turned, x)]), bound=2 * x.bound)
