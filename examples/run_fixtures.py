@@ -2,13 +2,15 @@
 
 Usage: python run_fixtures.py DIR
 
-This is all that a harness in any language has to do. It leaves out sequences, optionals and the
-element types that numpy lacks.
+This is all that a harness in any language has to do. It leaves out sequences, optionals, the
+element types that numpy lacks, and what onnxruntime says that it does not support.
 """
 
 import json
 import os
 import sys
+from collections import Counter
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -16,7 +18,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+
+LACKS = ("NOT_IMPLEMENTED", "is under development", "is not a registered", "No Op registered")
 
 
 def load(path):
@@ -60,21 +63,28 @@ def is_simple(folder, case):
     )
 
 
+def outcome(path):
+    case = json.loads(path.read_text(encoding="utf-8"))
+    if not case["inference"] or not is_simple(path.parent, case):
+        return "left out"
+    try:
+        return "passed" if passes(path.parent, case) else "failed"
+    except Exception as error:  # onnxruntime's errors share no base class
+        return "left out" if any(words in str(error) for words in LACKS) else "failed"
+
+
 def main(root):
-    passed, failed = 0, 0
+    counts, worker = Counter(), ProcessPoolExecutor(1)
     for path in sorted(Path(root).rglob("case.json")):
-        case = json.loads(path.read_text(encoding="utf-8"))
-        if not case["inference"] or not is_simple(path.parent, case):
-            continue
         try:
-            ok = passes(path.parent, case)
-        except NoKernel:
-            continue
-        passed, failed = passed + ok, failed + (not ok)
-        if not ok:
-            print("FAIL", case["id"])
-    print(passed, "passed,", failed, "failed")
-    return failed or not passed
+            result = worker.submit(outcome, path).result()
+        except BrokenProcessPool:  # some cases crash the engine
+            result, worker = "failed", ProcessPoolExecutor(1)
+        counts[result] += 1
+        if result == "failed":
+            print("FAIL", path.parent)
+    print(", ".join(f"{counts[kind]} {kind}" for kind in ("left out", "passed", "failed")))
+    return counts["failed"] or not counts["passed"]
 
 
 if __name__ == "__main__":

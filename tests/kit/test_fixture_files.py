@@ -180,3 +180,14 @@ def test_a_write_that_was_cut_short_can_be_done_again(folder):
         fixtures.read_case(folder)
     write_fixture(folder, encode_case(small_case("other"), "a test"))
     assert fixtures.read_case(folder).runs
+
+
+def test_an_output_that_is_no_anchor_is_stored_but_not_asked_of_a_backend(tmp_path):
+    g = CaseBuilder()
+    inner = g.Neg(g.input("x", "float32", [3]))
+    g.output(g.Abs(inner))
+    g.anchor(inner)
+    write_fixture(tmp_path, encode_case(g.case("a/b/c"), "test"))
+    assert (tmp_path / "test_data_set_0" / "output_0.pb").exists()
+    with open_engine("reference", in_process=True) as engine:
+        assert Judge(engine, cache=False).judge(fixtures.read_case(tmp_path)).outcome == "pass"

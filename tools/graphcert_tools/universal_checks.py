@@ -28,9 +28,10 @@ _SMOOTH = _WORKING | _ELEMENTWISE | {"ReduceMean", "ReduceSum"}
 _MOST_TAGS = 8
 
 
-def value_checks(case: Case) -> list[Check]:
-    """Those of a case's own checks that hold under any switches."""
-    return [check for check in case.checks if check.part == "values"]
+def value_checks(case: Case, backend: Description) -> list[Check]:
+    """Those of a case's own checks that hold under any switches, and that the backend can take."""
+    own = [check for check in case.checks if check.part == "values"]
+    return [c for c in own if backend.capabilities.issuperset((*c.shows, *c.needs))]
 
 
 def with_universal_checks(case: Case, backend: Description) -> Case:

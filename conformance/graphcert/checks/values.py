@@ -184,6 +184,8 @@ def _compare_with_oracle(
     result = _ask_oracle(evidence, masks)
     for number, (answer, run) in enumerate(zip(result.answers, evidence.seen.runs, strict=True), 1):
         for name, stated in answer.anchors.items():
+            if name not in evidence.case.anchors:
+                continue  # a fixture also stores the other outputs, for runners that lack anchors
             expected = latitude.widened(stated) if latitude else stated
             _require(f"run {number}, {name!r}", expected, _anchor(run, name), evidence.slack)
         if evidence.case.request.optimizer is not None:

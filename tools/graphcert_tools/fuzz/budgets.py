@@ -20,4 +20,6 @@ def with_another_budget(case: Case, result: CaseResult, backend: Description) ->
         return None
     named = max(map(int, re.findall(r"\d+", refusal.message.replace(",", ""))), default=0)
     request = case.request.replace(memory_budget=named if named > budget else None)
-    return with_universal_checks(replace(case, request=request, checks=value_checks(case)), backend)
+    return with_universal_checks(
+        replace(case, request=request, checks=value_checks(case, backend)), backend
+    )

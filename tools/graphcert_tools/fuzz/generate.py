@@ -54,7 +54,7 @@ def generate(recipe: Recipe, backend: Description) -> Specimen:
     case_id = f"fuzz/seed{recipe.seed}/{recipe.index}"
     dealt = None if recipe.turn is None else deal(recipe.seed, recipe.turn, backend)
     seedling = seedling_of(dealt) if dealt else None
-    if dealt and not seedling and (checks := value_checks(dealt)):
+    if dealt and not seedling and (checks := value_checks(dealt, backend)):
         request = with_other_switches(dealt.request, rng, backend)
         case = Case(case_id, dealt.model, request, dealt.runs, checks)
         return Specimen(with_universal_checks(case, backend), dealt)

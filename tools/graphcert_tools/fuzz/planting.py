@@ -16,7 +16,6 @@ from graphcert_tools.fuzz.moves.blocks import block
 from graphcert_tools.fuzz.recipes import DTYPES, OPSETS
 from graphcert_tools.inner_values import inner_values
 
-_MAX_NODES = 24
 # Continuous and defined everywhere, so a pattern made of these can take any moderate input.
 _FORGIVING_OPS = """
     Abs Add AveragePool BatchNormalization Clip Concat Constant Conv Dropout Erf Expand Flatten
@@ -37,12 +36,12 @@ class Seedling:
 
 def seedling_of(case: Case) -> Seedling | None:
     """None if a graph cannot be grown around it without losing what it is about."""
-    if not is_inference(case) or len(case.runs) > 1 or len(case.model.graph.node) > _MAX_NODES:
+    if not is_inference(case) or len(case.runs) > 1:
         return None
     opset = default_opset(case.model) or 0
     feeds, inputs = case.runs[0].feeds, case.model.graph.input
     plain = all(isinstance(feed, np.ndarray) for feed in feeds.values())
-    if not plain or len(feeds) != len(fed_inputs(case.model)) or len(feeds) != len(inputs):
+    if not plain or not len(feeds) == len(inputs) == len(fed_inputs(case.model)):
         return None
     if opset < min(OPSETS) or case.request.hints or case.request.ordering:
         return None
