@@ -42,7 +42,7 @@ def declining(engine: str, phrases: Collection[str] = ()) -> Iterator[None]:
             reason = _NOISE.sub("", (said or lines)[0]).strip(" ->")[:_LONGEST_REASON]
             raise Unsupported(f"{engine}: {reason}") from error
         if (message := _PREAMBLE.sub("", str(error))) != str(error):
-            raise RuntimeError(message) from error
+            error.args = (message,)
         raise
 
 

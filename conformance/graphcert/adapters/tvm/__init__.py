@@ -25,8 +25,18 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 from graphcert.adapters.tvm.plan import PlanReader
 from graphcert.adapters.tvm.sources import sources_of
 
-# Its importer needs shapes and axes to be constants.
-_LACKS = ("requires the input new shape to be Shape", "no value in Constant")
+_LACKS = (
+    # Shapes and axes that are not constants.
+    "requires the input new shape to be Shape",
+    "no value in Constant",
+    "to have the shape with constraint",
+    # Types, and empty tensors.
+    "unknown dtype",
+    "only applies to float",
+    "Cannot decide min_value",
+    "Cannot decide max_value",
+    "Target dimensions must be >= 1",
+)
 _SHORT_CONSTANTS = {"value_float": np.float32, "value_int": np.int64}
 
 
@@ -83,7 +93,7 @@ class TvmProgram(Program):
             module = relax.transform.DataflowUseInplaceCalls()(module)
         self._planned: list[Any] = []
         watching = tvm.transform.PassContext(instruments=[_Instrument(self._planned)])
-        with declining("TVM"), watching:
+        with declining("TVM", _LACKS), watching:
             executable = tvm.compile(module, target="llvm")
         self._machine = relax.VirtualMachine(executable, tvm.cpu())
 
