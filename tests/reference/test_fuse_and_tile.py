@@ -48,3 +48,14 @@ def test_tiles_meet_a_budget_that_reruns_cannot_and_give_the_same_weights(engine
     tiled = graphcert_ref.compile(proto, request, engine=engine, verify=True)
     assert peak_bytes(facts_of(tiled.plan())) <= request.memory_budget
     assert_same(tiled.run(feeds) | tiled.weights(), whole.run(feeds) | whole.weights(), atol=1e-5)
+
+
+@pytest.mark.parametrize("engine", ["numpy", "jit"])
+@pytest.mark.parametrize("reduction", ["ReduceSum", "ReduceMean", "ReduceMax"])
+def test_a_result_for_each_row_does_not_overwrite_a_vector_that_all_rows_read(engine, reduction):
+    body = f"m = Mul(x, v) y = {reduction}(m, last)"
+    proto = model(f"g (float[256,256] x, float[256] v) => (y) {{ {body} }}", last=[1])
+    feeds = {"x": floats(256, 256), "v": floats(256)}
+    program = graphcert_ref.compile(proto, engine=engine)
+    assert ops_of(program) == ["Fused"]
+    assert_same(program.run(feeds), on_onnxruntime(proto, feeds), atol=1e-5)

@@ -97,7 +97,7 @@ def test_export_gives_the_same_on_onnxruntime(sample):
 def test_small_blocks_and_strided_operands_change_nothing(sample, monkeypatch):
     model, feeds, request = with_loss(sample, np.float64)
     expected = graphcert_ref.compile(model, request.replace(inplace=False)).run(feeds)
-    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 3)
+    monkeypatch.setattr(blocks.blocks, "__defaults__", ((), 3))
     monkeypatch.setattr(convolution, "BLOCK_BYTES", 1)
     monkeypatch.setattr(convolution, "MIN_COLUMNS", 7)
     monkeypatch.setattr(convolution_ops, "_algorithm", convolution.Convolution)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from math import prod
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -110,8 +111,14 @@ class Formula(Op, frozen=True):
         ]
 
     def overwritable(self, node: Node) -> Sequence[int]:
-        size, dtype = node.output.size, node.output.dtype
-        return [i for i, x in enumerate(node.inputs) if x.size == size and x.dtype == dtype]
+        y, dtype = node.output, node.output.dtype
+        return [i for i, x in enumerate(node.inputs) if self._in_step(x, y) and x.dtype == dtype]
+
+    def _in_step(self, x: Value, y: Value) -> bool:
+        """Equal sizes are not enough: each row of a column `y` would spoil a row vector `x`."""
+        if x.shape == y.shape:
+            return True
+        return x.size == y.size == prod(broadcast(self.aligned(x.shape), self.aligned(y.shape)))
 
 
 def several(results: Any) -> tuple[Any, ...]:
