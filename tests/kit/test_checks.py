@@ -110,6 +110,11 @@ ROWS = [
         seen(anchors={"y": X, "z": -X}),
         seen(anchors={"y": X, "z": X}),
     ),
+    (
+        draws.DrawsDiffer("R", ("y", "z")),
+        seen(anchors={"y": X > 0, "z": X < 0}),
+        seen(anchors={"y": X * np.nan, "z": X * np.nan}),
+    ),
     (inplace.NothingLiveIsOverwritten("R"), IN_PLACE, SPOILT),
     (inplace.InPlace("R", nodes=("b", "y"), at_least=1), IN_PLACE, PLAIN),
     (inplace.InPlace("R", nodes=("b", "y"), exactly=0), PLAIN, IN_PLACE),
@@ -185,6 +190,11 @@ ROWS = [
         seen(anchors={"y": X, "z": -X}),
         seen(anchors={"y": X, "z": X}),
     ),
+    (
+        properties.Differs("R", "y", "z"),
+        seen(anchors={"y": X, "z": -X}),
+        seen(anchors={"y": X * np.nan, "z": X * np.nan}),
+    ),
     (properties.Between("R", "y", 0 * X, X), seen(anchors={"y": X / 2}), seen(anchors={"y": -X})),
     (
         properties.AddsUpTo("R", "y", [0] * 4, [2]),
@@ -216,6 +226,8 @@ ROWS = [
         seen(anchors={"y": X * HALF}, case=DROPOUT),
     ),
     (values.Equals("R", "y", [-1, 4, -3, 8]), seen(), seen(anchors=WRONG)),
+    (values.Equals("R", "y", 1.5), seen(anchors={"y": 0 * X + 1.5}), seen(anchors={"y": X != 0})),
+    (values.Equals("R", "y", 0.0), seen(anchors={"y": 0 * X}), seen(anchors={"y": X[:0]})),
     (values.SameAs("R", {"inplace": False}), seen(), seen(anchors=WRONG)),
     (values.Refused("R"), replace(seen(), refusal="no"), seen()),
     (values.FeedsUnchanged("R"), seen(), seen(changed_feeds=["x"])),
@@ -256,6 +268,25 @@ def test_every_kind_of_check_has_a_row():
 def test_a_check_with_nothing_to_look_at_does_not_pass(check):
     with pytest.raises(NothingToCheck):
         judge(check, PLAIN)
+
+
+NAMELESS = plan(*(step(line, origins=[]) for line in (A, B, Y)))
+
+
+@pytest.mark.parametrize(
+    ("check", "evidence"),
+    [
+        (whole.PlanVerifies("R"), plan()),
+        (whole.TraceAgrees("R"), seen(NAMELESS, trace=[])),
+        (calls.Share("R", ("a", "b"), expected=False), NAMELESS),
+        (values.FeedsUnchanged("R"), seen(changed_feeds=None)),
+        (values.ResultsSurvive("R"), seen(changed_results=None)),
+    ],
+    ids=["empty plan", "empty trace", "no origins", "feeds unwatched", "results unwatched"],
+)
+def test_a_backend_earns_no_pass_by_showing_nothing(check, evidence):
+    with pytest.raises(NothingToCheck):
+        judge(check, evidence)
 
 
 def test_the_order_inside_a_fused_step_is_not_judged():

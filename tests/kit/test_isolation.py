@@ -34,7 +34,7 @@ def assert_works(engine, trouble=""):
     (feed,) = asked.runs[0].feeds.values()
     assert np.array_equal(seen.runs[0].anchors["y"], -feed)
     assert np.array_equal(seen.repeat.anchors["y"], -feed)
-    assert not seen.changed_feeds and not seen.changed_results
+    assert seen.changed_feeds == seen.changed_results == []
 
 
 @pytest.mark.parametrize(
@@ -144,6 +144,13 @@ def test_a_bad_reply_is_the_backends_error(reply, words):
         for _ in range(2):
             with pytest.raises(BackendError, match=words):
                 engine.observe(job())
+
+
+def test_a_client_that_does_not_watch_the_callers_arrays_vouches_for_none():
+    silent = b'{"type": "ran", "anchors": {}}'
+    with open_engine(scripted(READY, b'{"type": "done"}', silent, silent)) as engine:
+        seen = engine.observe(job())
+    assert (seen.changed_feeds, seen.changed_results) == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,9 @@ class Share(Check, frozen=True):
     expected: bool = True
 
     def judge(self, evidence: Evidence) -> None:
+        facts = facts_of(evidence.plan)
+        if not any(step.origins for step in facts.leaves + facts.inner_steps):
+            raise NothingToCheck("no step has an origin")
         slots: dict[str, set[tuple[str, int]]] = {node: set() for node in self.nodes}
         for graph, sites in _sites(evidence).items():
             for site in sites:

@@ -27,6 +27,6 @@ class DrawsDiffer(ValueCheck, frozen=True):
                     where = f"run {number}" + (f", micro-batch {index}" if index else "")
                     draws[f"{name!r} in {where}"] = drawn[index]
         for first, second in combinations(draws, 2):
-            if np.array_equal(draws[first], draws[second]):
+            if np.array_equal(draws[first], draws[second], equal_nan=True):
                 raise Violation(f"{first} and {second} differ", "they are equal", "draw repeated")
         return Held(f"{len(draws)} draws")

@@ -29,7 +29,9 @@ class PlanVerifies(Check, frozen=True):
         facts = facts_of(evidence.plan)
         ordered = Capability.PLAN_ORDER in evidence.backend.capabilities
         refuse_flaws(flaws(facts, ordered))
-        if not ordered or (facts.steps and not any(s.reads or s.writes for s in facts.steps)):
+        # A model may compile to no steps at all, but then the plan says where its anchors are.
+        names_values = any(s.reads or s.writes for s in facts.steps)
+        if not ordered or not (names_values if facts.steps else facts.plan.anchors):
             raise NothingToCheck("the plan does not show in what order values are written and read")
         return Held("order and memory replayed" if facts.regions else "order replayed")
 
@@ -58,6 +60,8 @@ class TraceAgrees(Check, frozen=True):
         ordered = Capability.PLAN_ORDER in evidence.backend.capabilities
         if ordered and not (evidence.case.request.leading_shape or evidence.case.request.pipeline):
             _same_order(planned, ran)
+        if not any(step.origins for step in ran):
+            raise NothingToCheck("no step of the trace can be matched with one of the plan")
 
 
 def _work(steps: Iterable[Step | Executed]) -> set[tuple[str, str]]:

@@ -1,23 +1,19 @@
 """Checks for results that have more than one right value: random draws, ties and kinks."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from graphcert.checks.base import Check, Evidence, Violation
-from graphcert.checks.values import tensor_of
+from graphcert.checks.base import Evidence, Violation
+from graphcert.checks.values import ValueCheck, tensor_of
 from graphcert.interface import Array
-from graphcert.judge.verdict import Basis, Part
 
 # These cases hold a step or two of float32 arithmetic, and their faults are of the size of a value.
 RELATIVE_ERROR = 1e-3
 
 
-class _Property(Check, frozen=True):
-    part: ClassVar[Part] = "values"
-    basis: ClassVar[Basis] = "measured"
-
+class _Property(ValueCheck, frozen=True):
     anchor: str
 
 
@@ -63,7 +59,7 @@ class Differs(_Property, frozen=True):
     def judge(self, evidence: Evidence) -> None:
         first = _result(evidence, self.anchor)
         second = _result(evidence, self.other or self.anchor, first, run=0 if self.other else 1)
-        if np.array_equal(first, second):
+        if np.array_equal(first, second, equal_nan=True):
             expected = f"{self.anchor} to differ from {self.other or 'its value in the next run'}"
             raise Violation(expected, f"the same {first.size} numbers", "one draw used twice")
 

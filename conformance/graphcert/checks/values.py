@@ -86,8 +86,11 @@ class Equals(ValueCheck, frozen=True):
 
     def judge(self, evidence: Evidence) -> None:
         seen = tensor_of(evidence.seen.runs[0], self.anchor)
-        want = np.asarray(self.values, seen.dtype)
-        if want.size == seen.size or not want.ndim:
+        # Cast to a wrong type such as bool, the numbers would agree with nearly anything.
+        want = np.asarray(self.values, seen.dtype if is_float(seen.dtype) else None)
+        seen = seen.astype(np.promote_types(seen.dtype, want.dtype))
+        want = want.astype(seen.dtype)
+        if want.size == seen.size or (seen.size and not want.ndim):
             want = want.reshape(seen.shape) if want.ndim else np.broadcast_to(want, seen.shape)
         _require(f"anchor {self.anchor!r}", Expected(want), seen)
 
@@ -119,7 +122,9 @@ class Refused(Check, frozen=True):
 
 class FeedsUnchanged(ValueCheck, frozen=True):
     def judge(self, evidence: Evidence) -> None:
-        if names := list(evidence.seen.changed_feeds):
+        if (names := evidence.seen.changed_feeds) is None:
+            raise NothingToCheck("the backend's client does not watch the feeds")
+        if names:
             raise Violation(
                 "the caller's arrays as they were", f"it wrote to {names}", "feed changed"
             )
@@ -127,7 +132,9 @@ class FeedsUnchanged(ValueCheck, frozen=True):
 
 class ResultsSurvive(ValueCheck, frozen=True):
     def judge(self, evidence: Evidence) -> None:
-        if names := list(evidence.seen.changed_results):
+        if (names := evidence.seen.changed_results) is None:
+            raise NothingToCheck("the backend's client does not watch the results")
+        if names:
             raise Violation("results that stay as returned", f"{names} changed", "result changed")
 
 

@@ -45,9 +45,9 @@ class RunResult:
 class Observation:
     runs: Sequence[RunResult]
     plan: Plan | None = None
-    changed_feeds: Sequence[str] = ()
-    """Feeds that a run wrote to."""
-    changed_results: Sequence[str] = ()
+    changed_feeds: Sequence[str] | None = ()
+    """Feeds that a run wrote to. None, here and in the next field, if nobody watched."""
+    changed_results: Sequence[str] | None = ()
     """Results that a later run changed, or that changed when the caller wrote to another."""
     repeat: RunResult | None = None
     """The first run again, from the first state, after writing over every result handed out."""

@@ -1,6 +1,6 @@
 """Turns a job into commands, and their replies into an observation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from graphcert.cases.case import Run
@@ -27,6 +27,12 @@ def expect(kind: type[_R], reply: Reply) -> _R:
     return reply
 
 
+def _named_in(reports: Sequence[Sequence[str] | None]) -> list[str] | None:
+    """All the names. None if there are none, but some run went unwatched."""
+    names = sorted({name for report in reports for name in report or ()})
+    return names if names or None not in reports else None
+
+
 class Driver:
     """Takes one job through a backend. `send` delivers a command and returns the reply."""
 
@@ -50,8 +56,8 @@ class Driver:
         return Observation(
             runs,
             plan,
-            changed_feeds=sorted({name for ran in replies for name in ran.changed_feeds}),
-            changed_results=sorted({name for ran in replies for name in ran.changed_results}),
+            changed_feeds=_named_in([ran.changed_feeds for ran in replies]),
+            changed_results=_named_in([ran.changed_results for ran in replies]),
             repeat=repeat,
             measured_peak=replies[-1].peak,
         )

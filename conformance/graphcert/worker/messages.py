@@ -71,8 +71,8 @@ class Ran(_Message, frozen=True, omit_defaults=True, tag="ran"):
     anchors: Values
     weights: Values = Values({})
     trace: Sequence[Executed] | None = None
-    changed_feeds: Sequence[str] = ()
-    changed_results: Sequence[str] = ()
+    changed_feeds: Sequence[str] | None = None
+    changed_results: Sequence[str] | None = None
     peak: int | None = None
 
 
