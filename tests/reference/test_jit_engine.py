@@ -113,3 +113,18 @@ def test_a_step_allocates_nothing_and_the_arena_is_the_planned_peak():
         tracemalloc.stop()
     assert planned <= first <= 1.1 * planned
     assert later < 20_000
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("op", "axes"),
+    [("ReduceMean", [0, 1]), ("ReduceSum", [0, 1]), ("ReduceSum", [0])],
+)
+def test_a_long_sum_does_not_drift(op, axes, threads, left_to_numpy):
+    x = np.full((300_001, 7), 0.1, np.float32)
+    proto = model(f"g (float{list(x.shape)} x) => (y) {{ y = {op}(x, axes) }}", axes=axes)
+    with threadpool_limits(threads):
+        found = graphcert_ref.compile(proto, engine="jit").run({"x": x})["y"]
+    wanted = (np.sum if op == "ReduceSum" else np.mean)(x, tuple(axes), float, keepdims=True)
+    np.testing.assert_allclose(found, wanted, rtol=2e-7)
+    assert left_to_numpy == []

@@ -44,6 +44,8 @@ class Nest(NamedTuple):
     outer_loops: int
     row_loops: int
     lanes: int
+    long_rows: bool
+    """Their sums are kept in double precision."""
 
     def write(self) -> Function:
         return _Writer(self).function
@@ -142,19 +144,26 @@ class _Writer:
             self._store(array, self._known[self._results[array].term], None)
 
     def _reduce(self, sweep: int) -> None:
-        totals = {
-            index: _Total(self._v, term.op, term.type)
-            for index, term in enumerate(self._terms)
-            if term.op in _NEUTRAL and self._sweep_of[index] == sweep
-        }
+        """Each run of the innermost loop is summed apart, so that fewer roundings pile up."""
+
+        def new_totals() -> dict[int, _Total]:
+            return {
+                index: _Total(self._v, term.op, term.type, self._nest.long_rows)
+                for index, term in enumerate(self._terms)
+                if term.op in _NEUTRAL and self._sweep_of[index] == sweep
+            }
 
         def body(known: dict[int, str], mask: str | None) -> None:
-            for index, total in totals.items():
-                total.add(self._value(self._terms[index].operands[0], known, mask), mask)
+            for index, run in runs.items():
+                run.add(self._value(self._terms[index].operands[0], known, mask), mask)
 
+        totals = new_totals()
         with ExitStack() as inner:
             self._enter(inner, range(self._nest.outer_loops, len(self._lengths) - 1))
+            runs = new_totals() if self._nest.row_loops > 1 else totals
             self._innermost(body)
+            for index, run in runs.items() if runs is not totals else ():
+                totals[index].absorb(run)
         self._known |= {index: total.result() for index, total in totals.items()}
 
     def _store_along_row(self, arrays: list[int]) -> None:
@@ -206,19 +215,28 @@ class _Writer:
 class _Total:
     """A reduction under way, lane by lane."""
 
-    def __init__(self, v: Vectors, reduction: str, code: str) -> None:
+    def __init__(self, v: Vectors, reduction: str, code: str, is_long: bool = False) -> None:
+        self._given = code
+        code = "d" if is_long and reduction == "ReduceSum" else code
         self._v, self._reduction, self._code = v, reduction, code
         self._neutral = v.constant(_NEUTRAL[reduction], code)
         self._slot = v.f.variable(v.type(code), self._neutral)
 
     def add(self, x: str, mask: str | None) -> None:
         v, code = self._v, self._code
-        x = x if mask is None else v.select(mask, x, self._neutral, code)
-        total = v.combine(self._reduction, self._so_far(), x, code)
-        v.f.do(f"store {v.type(code)} {total}, ptr {self._slot}")
+        x = v.cast(x, self._given, code)
+        self._include(x if mask is None else v.select(mask, x, self._neutral, code))
+
+    def absorb(self, other: "_Total") -> None:
+        self._include(other._so_far())
+
+    def _include(self, x: str) -> None:
+        total = self._v.combine(self._reduction, self._so_far(), x, self._code)
+        self._v.f.do(f"store {self._v.type(self._code)} {total}, ptr {self._slot}")
 
     def result(self) -> str:
-        return self._v.across_lanes(self._reduction, self._so_far(), self._code)
+        total = self._v.across_lanes(self._reduction, self._so_far(), self._code)
+        return self._v.cast(total, self._code, self._given)
 
     def _so_far(self) -> str:
         return self._v.f.let(f"load {self._v.type(self._code)}, ptr {self._slot}")

@@ -10,7 +10,7 @@ from graphcert_ref.ir import Shape
 from graphcert_ref.jit.loops import FIXED, IN_ROW, PER_ROW, Access, Nest, Result
 from graphcert_ref.jit.terms import Declined, Term, Tracer, code_of
 from graphcert_ref.jit.vectors import STRIDED
-from graphcert_ref.kernels.primitives import broadcast_axes
+from graphcert_ref.kernels.primitives import LONG_SUM, broadcast_axes
 from graphcert_ref.ops.kinds import broadcast
 
 _LEAST_TO_SHARE = 1 << 14
@@ -62,7 +62,11 @@ def trace(formula: Callable[..., Any], inputs: Sequence[Spec], outputs: Sequence
         adds = end in reductions and term.detail != row_axes
         if adds and term.detail != tuple(a - len(whole) for a in broadcast_axes(out.shape, whole)):
             raise Declined
-        results.append(Result(term.operands[0] if adds else end, adds))
+        stored = term.operands[0] if adds else end
+        if adds and term.type == "f" and prod(whole) > LONG_SUM * prod(out.shape):
+            terms.append(Term("Cast", "d", (stored,)))
+            stored = len(terms) - 1
+        results.append(Result(stored, adds))
     for at, term in reductions.items():
         if term.detail != row_axes:
             terms[at] = Term("Constant", term.type, (), "0")
@@ -87,7 +91,9 @@ def arrange(traces: Traces, arrays: Sequence[Spec], threads: int) -> tuple[Nest,
     row = row or [outer.pop() if outer else _Loop(1, (0,) * len(arrays))]
     accesses = tuple(_access(at, x.dtype.itemsize, outer, row) for at, x in enumerate(arrays))
     lanes = 16 if row[-1].length >= _LONG_ROW else 8
-    nest = Nest(traces.terms, traces.results, accesses, len(outer), len(row), lanes)
+    additions = max(row[-1].length // lanes, prod(loop.length for loop in row[:-1]))
+    is_long = bool(traces.row_axes) and additions > LONG_SUM
+    nest = Nest(traces.terms, traces.results, accesses, len(outer), len(row), lanes, is_long)
     divisible = len(outer) + (not traces.row_axes)
     return nest, _parts(outer + row, divisible, threads if prod(whole) >= _LEAST_TO_SHARE else 1)
 

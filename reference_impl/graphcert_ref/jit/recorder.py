@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from graphcert_ref.kernels.machine import Machine, zero
 _LARGEST_TALLY = 1 << 16
 
 
+class _Arranged(NamedTuple):
+    kernel: int
+    parts: list[Part]
+    tallies: dict[int, Array]
+    """By result. Each thread sums into a tally of its own, and those are added up afterwards."""
+
+
 class Recorder(Machine):
     """Raises `Declined` for work that it has no code for."""
 
@@ -27,7 +34,7 @@ class Recorder(Machine):
         self.tables: dict[bytes, Array] = {}
         """Arrays that calls point to, which must last as long as they do."""
         self._tallies: dict[Hashable, Array] = {}
-        self._arranged: dict[Hashable, tuple[int, list[Part], list[int]]] = {}
+        self._arranged: dict[Hashable, _Arranged] = {}
 
     def apply(self, formula: Callable[..., Any], out: Array, *operands: Array) -> None:
         self.evaluate(formula, formula, operands, [out])
@@ -51,9 +58,7 @@ class Recorder(Machine):
         """A formula with reductions and several results. Equal formulas have equal `identity`."""
         if not all(x.size for x in (*inputs, *outputs)):
             raise Declined
-        kernel, parts, summed = self._arrange(identity, formula, inputs, outputs, self.threads)
-        # Each thread sums into a tally of its own, and the tallies are added up afterwards.
-        tallies = {at: self._tally(at, outputs[at]) for at in summed}
+        kernel, parts, tallies = self._arrange(identity, formula, inputs, outputs, self.threads)
         stage = []
         for thread, part in enumerate(parts):
             own = {at: tally[thread, ...] for at, tally in tallies.items()}
@@ -70,28 +75,32 @@ class Recorder(Machine):
         inputs: Sequence[Array],
         outputs: Sequence[Array],
         threads: int,
-    ) -> tuple[int, list[Part], list[int]]:
+    ) -> _Arranged:
         given, made = list(map(_spec, inputs)), list(map(_spec, outputs))
         key = (identity, *given, *made, threads)
         if key not in self._arranged:
             traces = trace(formula, given, made)
-            summed = [at for at, result in enumerate(traces.results) if result.adds]
-            for at in summed:
-                made[at] = _spec(self._tally(at, outputs[at])[0, ...])
+            tallies = {
+                at: self._tally(at, outputs[at], traces.terms[result.term].type)
+                for at, result in enumerate(traces.results)
+                if result.adds
+            }
+            for at, tally in tallies.items():
+                made[at] = _spec(tally[0, ...])
             nest, parts = arrange(traces, given + made, threads)
-            self._arranged[key] = address_of(nest, nest.write), parts, summed
+            self._arranged[key] = _Arranged(address_of(nest, nest.write), parts, tallies)
         return self._arranged[key]
 
     def _clearing(self, array: Array) -> Call:
         kernel, (part,), _ = self._arrange(zero, zero, (), [array], 1)
         return _call(kernel, part, [array])
 
-    def _tally(self, position: int, out: Array) -> Array:
+    def _tally(self, position: int, out: Array, code: str) -> Array:
         if out.size > _LARGEST_TALLY:
             raise Declined
-        key = (position, out.shape, out.dtype)
+        key = (position, out.shape, code)
         if key not in self._tallies:
-            apart = np.empty((self.threads, out.size + 16), out.dtype)  # in separate cache lines
+            apart = np.empty((self.threads, out.size + 16), code)  # in separate cache lines
             self._tallies[key] = apart[:, : out.size].reshape(
                 (self.threads, *out.shape), copy=False
             )

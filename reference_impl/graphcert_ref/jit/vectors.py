@@ -88,6 +88,8 @@ class Vectors:
         )
 
     def cast(self, x: str, source: str, target: str) -> str:
+        if source == target:
+            return x
         kind = self.type(source)
         if target == "?":
             return self.f.let(

@@ -19,7 +19,8 @@ ERF_COEFFICIENTS = (
 )
 ERF_SATURATES = 4.2
 _SMALL = 1024
-_LONG_SUM = 4096
+LONG_SUM = 4096
+"""The most terms to add one by one in single precision. The error grows with their number."""
 
 
 def erf(x: Array) -> Any:
@@ -53,10 +54,10 @@ def total(x: Array, axes: tuple[int, ...]) -> Any:
     dtype = x.dtype
     if dtype.kind not in "iu" and dtype != np.float64:
         dtype = np.dtype(np.float32)
-        # numpy adds pairwise only along the innermost axis; along others, error grows with length.
-        if x.size > _LONG_SUM:
+        # numpy adds pairwise only along the innermost axis.
+        if x.size > LONG_SUM:
             terms = prod(x.shape[a] for a in axes if x.strides[a] != x.itemsize)
-            if terms > _LONG_SUM:
+            if terms > LONG_SUM:
                 return np.add.reduce(x, axes, np.float64, keepdims=True).astype(dtype)
     return np.add.reduce(x, axes, dtype, keepdims=True)
 
