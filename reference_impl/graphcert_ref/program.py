@@ -22,6 +22,7 @@ from graphcert_ref.ir.text import to_text
 from graphcert_ref.passes.updates import moments_for, step_for
 from graphcert_ref.runtime.choice import EngineName, check_engine, first_jit_run, new_engine
 from graphcert_ref.runtime.executor import Executor
+from graphcert_ref.runtime.frame import new_arena
 from graphcert_ref.runtime.plan import plan_of
 
 CLOCK = "clock"
@@ -36,13 +37,16 @@ class _Variant:
         self._runs_until_jit = first_jit_run(engine, compilation.module)
         self._executor: Executor | None = None
 
-    def next_executor(self) -> Executor:
+    def next_executor(self, arena: Array) -> Executor:
         """All that lasts from run to run is in the module, so a new executor can take over."""
         if self._executor is None or self._runs_until_jit == 0:
-            engine = new_engine(jit=self._runs_until_jit == 0)
-            self._executor = Executor(self.compilation.module, engine)
+            engine = new_engine(jit=self._runs_until_jit <= 0)
+            self._executor = Executor(self.compilation.module, engine, arena)
         self._runs_until_jit -= 1
         return self._executor
+
+    def release_arena(self) -> None:
+        self._executor = None
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -65,6 +69,7 @@ class Program(interface.Program):
         self._variants: OrderedDict[tuple[tuple[str, Type], ...], _Variant] = OrderedDict()
         self._types = None if self._inputs.symbolic else self._inputs.declared
         self._latest_run: Executor | None = None
+        self._arena = new_arena(0)
         if self._types is not None:
             self._variant()
 
@@ -103,8 +108,17 @@ class Program(interface.Program):
         if not isinstance(feeds, Mapping):
             raise BadInput(f"feeds must map input names to arrays, not be a {type(feeds).__name__}")
         self._types, contents = self._inputs.check(feeds)
-        self._latest_run = self._variant().next_executor()
+        variant = self._variant()
+        self._reserve(variant.compilation.module.main.arena_bytes)
+        self._latest_run = variant.next_executor(self._arena)
         return self._latest_run.run(contents)
+
+    def _reserve(self, size: int) -> None:
+        """All plans run in one arena, so that many feed shapes need no more than the largest."""
+        if size > self._arena.size:
+            for variant in self._variants.values():
+                variant.release_arena()
+            self._arena = new_arena(size)
 
     def plan(self) -> Plan:
         return self._variant().plan

@@ -1,12 +1,14 @@
 """Optimizers, batches, anchors, state and export, on one small network."""
 
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
 from onnx_text import assert_same, floats, model, on_onnxruntime
 
 import graphcert_ref
-from graphcert.interface import SGD, Adam, AdamW, Hint, Request
+from graphcert.interface import SGD, Adam, AdamW, BadInput, Hint, Request
 
 WEIGHTS = {name: floats(4, 4, seed=seed) for seed, name in enumerate(("a", "b", "c"))}
 NETWORK = model(
@@ -158,3 +160,47 @@ def test_statistics_that_two_norms_share_move_once_and_only_in_training():
     np.testing.assert_array_equal(trained.run(x)["m2"], trained.weights()["mean"])
     fixed = graphcert_ref.compile(proto, Request(loss="loss", anchors=["m2", "grad:mean"]))
     assert_same(fixed.run(x), fixed.run(x), 0, 0)
+
+
+@pytest.mark.parametrize("wrong", ["s", "t"])
+@pytest.mark.parametrize(
+    ("first", "accumulation"),
+    [("n = Identity(x)", 1), ("n, p, q = BatchNormalization<training_mode = 1>(x, g, h, m, v)", 2)],
+    ids=["two-heads", "statistics"],
+)
+def test_a_batch_that_is_refused_changes_no_state(wrong, first, accumulation):
+    proto = model(
+        f"""g (float[4,3] x, int64[4] s, int64[4] t) => (loss) {{
+            {first} a = MatMul(n, wide) b = MatMul(n, narrow)
+            k = SoftmaxCrossEntropyLoss(a, s) l = SoftmaxCrossEntropyLoss(b, t)
+            loss = Add(k, l) }}""",
+        wide=floats(3, 50),
+        narrow=floats(3, 5),
+        **{name: floats(3) + 2 for name in "ghmv"},
+    )
+    request = Request(loss="loss", optimizer=Adam(lr=0.1), accumulation=accumulation)
+    program, leading = graphcert_ref.compile(proto, request), request.leading_shape
+    feeds = {"x": floats(*leading, 4, 3)} | {k: np.ones((*leading, 4), np.int64) for k in "st"}
+    program.run(feeds)
+    before = program.state()
+    feeds[wrong].flat[-1] = 99
+    with pytest.raises(BadInput, match="label 99"):
+        program.run(feeds)
+    assert_same(program.state(), before, 0, 0)
+
+
+def test_the_plans_for_several_shapes_share_their_memory():
+    proto = model(
+        "g (float[N,256] x) => (loss) { y = MatMul(x, w) loss = ReduceSumSquare(y) }",
+        w=floats(256, 256),
+    )
+    request = Request(loss="loss", optimizer=SGD(lr=1e-6), accumulation=2)
+    program = graphcert_ref.compile(proto, request, engine="numpy")
+    tracemalloc.start()
+    try:
+        for rows in (200, 210, 220, 230, 240, 250, 200):
+            program.run({"x": floats(2, rows, 256)})
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 1.5 * program.plan().peak_bytes

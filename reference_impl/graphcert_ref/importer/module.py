@@ -47,6 +47,7 @@ class Importer:
         self.state: dict[str, Array] = {name: self.arrays[name].copy() for name in self.weights}
         for name in self.weights:
             self.arrays[name] = self.state[name]
+        self._accumulators: dict[str, Array] = {}
         self.clock = np.zeros(4, np.int64)
         self.clock.view(np.uint64)[SEED] = request.seed % 2**64
 
@@ -71,9 +72,8 @@ class Importer:
             raise unknown_name("anchor in `returns`", name, self.anchors)
         ordered = (name for o in request.ordering or () for name in (o.before, o.after))
         if mentioned := [*request.hints, *ordered]:
-            known = {node.name for graph in graphs_of(self.model.graph) for node in graph.node} - {
-                ""
-            }
+            nodes = (node for graph in graphs_of(self.model.graph) for node in graph.node)
+            known = {node.name for node in nodes if node.name}
             for name in mentioned:
                 if name not in known:
                     raise unknown_name("node", name, known)
@@ -82,6 +82,7 @@ class Importer:
         """`request` may differ from the first one in its switches and hints."""
         graph = Graph("main", Names(self.names), self.clock)
         module = Module(graph, request, self.anchors, trainable=self.trainable, state=self.state)
+        module.accumulators = self._accumulators
         scope = Scope(graph, opsets_of(self.model))
         for name, array in self.arrays.items():
             value = scope.values[name] = module.named[name] = graph.stored(name, array)

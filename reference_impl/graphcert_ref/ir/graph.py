@@ -244,6 +244,8 @@ class Module:
     state: dict[str, Array] = field(default_factory=dict)
     """The storage of weights and optimizer state, shared by the plans for all feed shapes."""
 
+    accumulators: dict[str, Array] = field(default_factory=dict)
+    """By weight. Those plans share these too, though they hold nothing between batches."""
     settings: dict[str, Value] = field(default_factory=dict)
     """The optimizer's values for each weight that is updated."""
     loss_scale: Array | None = None

@@ -33,7 +33,7 @@ class Runner(Protocol):
 class Control(Op, frozen=True):
     """An op that runs `node.graphs`."""
 
-    traits: ClassVar[Trait] = Trait.UNIQUE
+    traits: ClassVar[Trait] = Trait.UNIQUE | Trait.CHECKS_DATA
     types: tuple[Type, ...]
 
     def attributes(self) -> dict[str, Any]:

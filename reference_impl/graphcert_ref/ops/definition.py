@@ -36,6 +36,7 @@ class Trait(enum.Flag):
     HEAVY = enum.auto()  # worth outlining by itself, and dear to recompute
     RANDOM = enum.auto()  # reads the clock, so it is never folded
     UNIQUE = enum.auto()  # equivalent to no other node, for outlining and merging
+    CHECKS_DATA = enum.auto()  # its kernel may refuse what it reads, such as an index
     NO_GRADIENT = enum.auto()  # piecewise constant, so its gradient really is zero
 
 
@@ -118,8 +119,8 @@ class Op(msgspec.Struct, frozen=True):
         """`run(self, x: Array, ..., *, out)`: fill `out`, a tuple if there are several results.
 
         Any array may be strided, and an operand may be broadcast or 0-d. `out` overlaps an operand
-        only as `overwritable`, `updates` and `slot` allow. Floating-point warnings are off. Raise
-        IndexError or ValueError for bad data; the executor names the node.
+        only as `overwritable`, `updates` and `slot` allow. Floating-point warnings are off. With
+        CHECKS_DATA, it may raise IndexError or ValueError; the executor names the node.
         """
         raise NotImplementedError(f"{self.name} has no kernel")
 

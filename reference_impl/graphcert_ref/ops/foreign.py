@@ -57,6 +57,7 @@ class Foreign(Op, frozen=True):
     types: tuple[Type, ...]
     function: Callable[[Sequence[Any]], Sequence[Any]]
     reason: str
+    traits: ClassVar[Trait] = Trait.CHECKS_DATA
 
     @property
     def name(self) -> str:
@@ -89,4 +90,4 @@ class Foreign(Op, frozen=True):
 class Unrepeatable(Foreign, frozen=True):
     """One that draws random numbers, or fails. It is never merged or exported."""
 
-    traits: ClassVar[Trait] = Trait.RANDOM | Trait.UNIQUE
+    traits: ClassVar[Trait] = Trait.CHECKS_DATA | Trait.RANDOM | Trait.UNIQUE

@@ -57,6 +57,7 @@ def _combine_at(combine: np.ufunc, out: Array, indices: Array, updates: Array, a
 @op("Gather")
 class Gather(Op, frozen=True):
     axis: int
+    traits = Trait.CHECKS_DATA
 
     @classmethod
     def load(cls, g: Emitter, source: Source) -> Results:
@@ -130,6 +131,7 @@ class Scatter(Op, frozen=True):
 
     axis: int
     reduction: str
+    traits = Trait.CHECKS_DATA
 
     def infer(self, x: Value, indices: Value, updates: Value) -> Type:
         return Type(common_dtype(x, updates), x.shape)
@@ -201,6 +203,7 @@ class ScatterWinners(Op, frozen=True):
 class FromFront(Elementwise, frozen=True):
     """`indices, lengths`: checked, with negative indices counted from the end."""
 
+    traits = Trait.ELEMENTWISE | Trait.CHECKS_DATA
     standard = False
 
     def formula(self, m: Any, indices: Any, lengths: Any) -> Any:

@@ -10,7 +10,7 @@ from graphcert_ref.ir import Node, Type, Value
 from graphcert_ref.kernels.blocks import (
     wide,
 )
-from graphcert_ref.ops.definition import Backward, Op, Results, Writer
+from graphcert_ref.ops.definition import Backward, Op, Results, Trait, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.indexing import gather_elements
 from graphcert_ref.ops.kinds import Elementwise, Formula, Rows, along, cast, one_of, resized
@@ -62,6 +62,7 @@ class Labels(Op, frozen=True):
     """Class numbers, checked."""
 
     classes: int
+    traits = Trait.CHECKS_DATA
 
     def infer(self, labels: Value) -> Type:
         return labels.type

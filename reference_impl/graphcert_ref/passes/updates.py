@@ -54,7 +54,8 @@ def _add_update(module: Module, name: str, op: Update) -> Value:
     if grad.producer is not None:
         like.device, like.stage = grad.producer.device, grad.producer.stage
     if module.request.accumulation > 1:
-        total = graph.stored(f"{name}:accumulator", np.zeros(weight.shape, dtype), "accumulator")
+        zeros = module.accumulators.setdefault(name, np.zeros(weight.shape, dtype))
+        total = graph.stored(f"{name}:accumulator", zeros, "accumulator")
         grad = graph.add(Accumulate(), [total, grad], like=like).output
         like.once_per_batch = True
     like.role = "update"

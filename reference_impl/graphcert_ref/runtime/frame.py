@@ -13,15 +13,25 @@ from graphcert_ref.ir.memory import ALIGNMENT
 from graphcert_ref.ops.control import Control
 from graphcert_ref.ops.definition import Kernel
 from graphcert_ref.ops.foreign import cell
-from graphcert_ref.runtime.engine import Engine
+from graphcert_ref.runtime.engine import Bound, Engine
+
+_NO_SCRATCH = np.empty(0, np.uint8)
 
 
 class Stretch(NamedTuple):
     """Nodes that run one after another. An If or Loop is a stretch by itself."""
 
-    frame: "Frame"
+    arrays: dict[Value, Array]
+    """Not the frame, as that cycle would keep an old arena until the collector next ran."""
     nodes: list[Node]
-    kernels: list[tuple[Node, Kernel]]
+    kernels: list[Bound]
+
+    def shares_memory(self, node: Node) -> bool:
+        """Whether a result really overlaps an operand."""
+        arrays = self.arrays
+        return any(
+            np.shares_memory(arrays[y], arrays[x]) for y in node.outputs for x in node.inputs
+        )
 
 
 class Trace:
@@ -39,7 +49,7 @@ class Trace:
                 part.origins,
                 micro_batch - self.first_micro_batch,
                 node.stage,
-                None if node.body else stretch.frame.shares_memory(node),
+                None if node.body else stretch.shares_memory(node),
             )
             for stretch, micro_batch in self.entries
             for node in stretch.nodes
@@ -88,12 +98,12 @@ class Frame:
         return np.ndarray(shape, value.dtype, memory, start, [step * size for step in strides])
 
     def bind(self, nodes: Iterable[Node]) -> list[Stretch]:
-        stretches = [Stretch(self, [], [])]
+        stretches = [Stretch(self._arrays, [], [])]
         for node in nodes:
             if isinstance(node.op, Control):
                 stretches += [
-                    Stretch(self, [], [(node, self._kernel(node))]),
-                    Stretch(self, [], []),
+                    Stretch(self._arrays, [], [(node, self._kernel(node))]),
+                    Stretch(self._arrays, [], []),
                 ]
                 continue
             stretches[-1].nodes.append(node)
@@ -134,13 +144,3 @@ class Frame:
                 except (ValueError, IndexError, MemoryError) as error:
                     raise BadInput(f"node {node.name!r} ({node.op.name}): {error}") from error
             self._trace.entries.append((stretch, int(self.clock[MICRO_BATCH])))
-
-    def shares_memory(self, node: Node) -> bool:
-        """Whether a result really overlaps an operand."""
-        arrays = self._arrays
-        return any(
-            np.shares_memory(arrays[y], arrays[x]) for y in node.outputs for x in node.inputs
-        )
-
-
-_NO_SCRATCH = np.empty(0, np.uint8)
