@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from graphcert.oracle.cache import deciding_sources
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -65,3 +67,22 @@ def test_there_are_no_import_cycles(modules):
         for name, tree in modules.items()
     }
     assert set(TopologicalSorter(needs).static_order()) >= modules.keys()
+
+
+def test_the_cache_of_expected_values_is_keyed_by_all_that_the_oracle_imports(modules):
+    keyed = {
+        ".".join(path.relative_to(ROOT / "conformance").with_suffix("").parts)
+        for path in deciding_sources()
+    }
+    keyed = {name.removesuffix(".__init__") for name in keyed}
+    used = {
+        target if target in modules else target.rpartition(".")[0]
+        for name in keyed
+        for target in imported(module_level(modules[name]))
+        if target.startswith("graphcert.")
+    }
+    only_plumbing = {
+        "graphcert.interface",
+        *(f"graphcert.interface.{m}" for m in ("errors", "files")),
+    }
+    assert used - keyed == only_plumbing

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphcert import BadInput, Capability, Description, Hint, Request, Unsupported
+from graphcert import BadInput, Capability, Description, Hint, Request, Unsupported, oracle
 from graphcert.backends.engines import InProcessEngine
 from graphcert.cases.builder import CaseBuilder
+from graphcert.cases.case import Answer, Expected
 from graphcert.cases.registry import entries
 from graphcert.checks.values import Equals, Latitude, Refused, RightValues
 from graphcert.judge.explain import explain
@@ -134,3 +135,40 @@ def test_a_valid_plan_does_not_make_a_pass_of_disputed_values():
     (entry,) = entries(["onnx/dft/dft_inverse"])
     result = Judge(InProcessEngine(ReferenceBackend()), cache=False).judge(entry.build())
     assert result.outcome == "unsupported"
+
+
+def stating(anchors):
+    case = relu()
+    return replace(case, runs=[replace(case.runs[0], answer=Answer(anchors, {}))])
+
+
+@pytest.mark.parametrize(
+    ("anchors", "result"),
+    [
+        ({"y": Expected(RIGHT.anchors["y"], np.inf)}, WRONG),
+        (
+            {"y": Expected([RIGHT.anchors["y"]], [np.full(2, np.inf)])},
+            RunResult({"y": [WRONG.anchors["y"]]}),
+        ),
+        ({"inner": Expected(np.array([-1, 2], np.float32))}, WRONG),
+    ],
+    ids=["tensor", "sequence", "another value"],
+)
+def test_an_answer_that_binds_no_element_gives_no_pass(anchors, result):
+    assert judged(Observation([result]), stating(anchors)).outcome == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("precision", "factor", "outcome"),
+    [(None, 1, "fail"), ("float16", 1, "pass"), ("float16", 1.05, "fail")],
+)
+def test_a_stated_answer_allows_for_the_declared_precision(precision, factor, outcome):
+    g = CaseBuilder()
+    g.output(g.Exp(g.input("x", "float32", [16]), out="y"))
+    case = g.case("test/exp/plain")
+    (run,), (answer,) = case.runs, oracle.answers(case, cache=False).answers
+    in_half = factor * np.exp(run.feeds["x"].astype(np.float16)).astype(np.float32)
+    engine = Scripted(Observation([RunResult({"y": in_half})]))
+    engine.description = Description("scripted", precision=precision)
+    stored = replace(case, runs=[replace(run, answer=answer)])
+    assert Judge(engine, cache=False).judge(stored).outcome == outcome

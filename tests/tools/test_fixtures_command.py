@@ -15,6 +15,7 @@ from graphcert.cases.builder import CaseBuilder
 from graphcert.cases.case import Run
 from graphcert.fixtures import read_case
 from graphcert.fixtures.writing import encode_case, write_fixture
+from graphcert.oracle import tolerance
 from graphcert_tools.cli import main
 from graphcert_tools.fixtures import repository
 from graphcert_tools.fixtures.fingerprint import fingerprint
@@ -66,6 +67,16 @@ def test_verify_finds_damage_and_wrong_values(generated, tmp_path, capsys):
     said = capsys.readouterr().out
     assert "damaged" in said
     assert "is not as derived" in said
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1.1, 0), (10, 1), (0.1, 1), (np.inf, 1)])
+def test_verify_finds_a_stale_tolerance(tmp_path, monkeypatch, factor, status):
+    with monkeypatch.context() as older_kit:
+        older_kit.setenv("GRAPHCERT_CACHE", str(tmp_path / "cache"))
+        older_kit.setattr(tolerance, "MULTIPLE", tolerance.MULTIPLE * factor)
+        files = encode_case(case_with(np.linspace(1, 2, 8, dtype=np.float32)), "a test")
+    write_fixture(tmp_path / "a", files)
+    assert main(["fixtures", "verify", str(tmp_path / "a")]) == status
 
 
 def test_bad_usage(tmp_path, capsys):

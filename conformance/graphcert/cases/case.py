@@ -1,8 +1,8 @@
 """A case: a model, a request, feeds for some runs, and checks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 from onnx import ModelProto
 
@@ -61,3 +61,16 @@ class Case:
         if self.request.anchors is None:
             return [output.name for output in self.model.graph.output]
         return list(self.request.anchors)
+
+    @property
+    def stated_answers(self) -> list[Answer] | None:
+        """One for each run. None unless every run has one."""
+        stated = [run.answer for run in self.runs if run.answer is not None]
+        return stated if len(stated) == len(self.runs) else None
+
+    def with_answers(self, answers: Sequence[Answer | None]) -> Self:
+        runs = [replace(run, answer=one) for run, one in zip(self.runs, answers, strict=True)]
+        return replace(self, runs=runs)
+
+    def without_answers(self) -> Self:
+        return self.with_answers([None] * len(self.runs))

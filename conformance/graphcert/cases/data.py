@@ -11,7 +11,6 @@ from graphcert.interface import Array
 Filler = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
-INTEGERS = ("int32", "int64", "int8", "uint8")
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

@@ -1,6 +1,7 @@
 """Checks of the numbers that a backend returns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import msgspec
@@ -16,6 +17,7 @@ from graphcert.judge.observation import Observation, RunResult
 from graphcert.judge.verdict import Basis, Part
 from graphcert.oracle.difference import difference, is_judged
 from graphcert.oracle.rounding import unit_roundoff
+from graphcert.oracle.stated import in_precision
 
 # Between two runs of one backend where the oracle has no tolerance to offer, as with dropout.
 _REORDERING_ROUNDINGS = 256
@@ -53,6 +55,10 @@ class RightValues(ValueCheck, frozen=True):
         try:
             return _compare_with_oracle(evidence, ())
         except Violation:
+            # Only now, since stated answers seldom need the oracle, and it is slow.
+            if wider := in_precision(evidence.case, evidence.backend.precision, evidence.cache):
+                backend = msgspec.structs.replace(evidence.backend, precision=None)
+                return self.judge(replace(evidence, case=wider, backend=backend))
             if self.latitude is None:
                 raise
         _compare_with_oracle(evidence, (), self.latitude)
@@ -188,17 +194,21 @@ def _ask_oracle(evidence: Evidence, masks: Sequence[Mapping[str, Array]]) -> ora
 def _compare_with_oracle(
     evidence: Evidence, masks: Sequence[Mapping[str, Array]], latitude: Latitude | None = None
 ) -> Held:
-    result = _ask_oracle(evidence, masks)
+    result, anchors = _ask_oracle(evidence, masks), evidence.case.anchors
+    compared: list[Expected] = []
     for number, (answer, run) in enumerate(zip(result.answers, evidence.seen.runs, strict=True), 1):
-        for name, stated in answer.anchors.items():
-            if name not in evidence.case.anchors:
-                continue  # a fixture also stores the other outputs, for runners that lack anchors
+        # A fixture also stores the outputs that are no anchors, for other runners.
+        for name in filter(answer.anchors.__contains__, anchors):
+            compared.append(stated := answer.anchors[name])
             expected = latitude.widened(stated) if latitude else stated
             _require(f"run {number}, {name!r}", expected, _anchor(run, name), evidence.slack)
         if evidence.case.request.optimizer is not None:
             _compare_weights(evidence, answer, run.weights or {}, f"after run {number}")
-    everything = [e for a in result.answers for e in (*a.anchors.values(), *a.weights.values())]
-    if not any(map(is_judged, everything)):
+            compared += answer.weights.values()
+    for name in anchors:
+        if any(name not in answer.anchors for answer in result.answers):
+            raise NothingToCheck(f"the case states no value for {name!r}")
+    if not any(map(is_judged, compared)):
         raise NothingToCheck("no result is conditioned well enough to judge")
     return Held(result.basis)
 

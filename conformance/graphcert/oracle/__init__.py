@@ -33,8 +33,7 @@ def answers(
     `precision` names a narrower float type that the backend computes in. `masks` gives, for each
     micro-batch, what each training Dropout kept, by the name of its first result.
     """
-    stated = [run.answer for run in case.runs if run.answer is not None]
-    if len(stated) == len(case.runs):
+    if (stated := case.stated_answers) is not None:
         return OracleResult(stated, "stated by the case")
 
     def compute() -> OracleResult:

@@ -16,7 +16,16 @@ from graphcert.interface.files import cached_bytes
 from graphcert.oracle.result import OracleResult
 
 _DIGEST_BYTES = 16
-_ALSO_DECIDING = ("models.py", "adapters/ort_session.py", "interface/optimizers.py")
+_ALSO_DECIDING = (
+    "adapters/declining.py",
+    "adapters/ort_session.py",
+    "cases/case.py",
+    "cases/data.py",
+    "interface/models.py",
+    "interface/optimizers.py",
+    "interface/request.py",
+    "models.py",
+)
 
 
 def _encode_array(array: Any) -> msgspec.msgpack.Ext:
@@ -38,12 +47,17 @@ def digest(*parts: Any) -> bytes:
     return hashlib.sha256(_encode(parts)).digest()[:_DIGEST_BYTES]
 
 
+def deciding_sources() -> list[Path]:
+    """The files of the kit in which a change could change an expected value."""
+    kit = Path(__file__).parents[1]
+    return [*sorted((kit / "oracle").glob("*.py")), *(kit / name for name in _ALSO_DECIDING)]
+
+
 @cache
 def _oracle_version() -> str:
-    kit = Path(__file__).parents[1]
-    paths = [*sorted((kit / "oracle").glob("*.py")), *(kit / name for name in _ALSO_DECIDING)]
-    sources = [path.read_bytes() for path in paths]
-    return digest(sources, np.__version__, onnx.__version__, version("onnxruntime")).hex()[:12]
+    sources = [path.read_bytes() for path in deciding_sources()]
+    others = [version(name) for name in ("ml_dtypes", "onnxruntime", "scipy")]
+    return digest(sources, np.__version__, onnx.__version__, others).hex()[:12]
 
 
 def cached(key: bytes, compute: Callable[[], OracleResult]) -> OracleResult:

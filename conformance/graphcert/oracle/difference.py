@@ -1,5 +1,6 @@
 """Compares a result with what is expected, and says where and how far it is off."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,12 +41,16 @@ def difference(expected: Expected, seen: Any, slack: float = 1.0) -> Difference 
 
 def is_judged(expected: Expected) -> bool:
     """False if every element is too ill-conditioned to judge."""
-    tolerance = expected.tolerance
-    return (
-        not isinstance(tolerance, np.ndarray)
-        or not tolerance.size
-        or np.isfinite(tolerance).any().item()
-    )
+    if isinstance(expected.value, list):
+        return not expected.value or any(map(is_judged, items_of(expected)))
+    return not np.size(expected.value) or bool(np.isfinite(expected.tolerance).any())
+
+
+def items_of(sequence: Expected) -> list[Expected]:
+    """Each with its own tolerance."""
+    tolerance = sequence.tolerance
+    each = tolerance if isinstance(tolerance, Sequence) else [tolerance] * len(sequence.value)
+    return list(map(Expected, sequence.value, each))
 
 
 def _kind(value: Any) -> str:
@@ -59,10 +64,8 @@ def _type(array: Array) -> str:
 
 
 def _of_sequence(expected: Expected, seen: Any, slack: float) -> Difference | None:
-    tolerance = expected.tolerance
-    for at, (want, item) in enumerate(zip(expected.value, seen, strict=True)):
-        own = tolerance if isinstance(tolerance, float | int | np.ndarray) else tolerance[at]
-        if found := difference(Expected(want, own), item, slack):
+    for at, (want, item) in enumerate(zip(items_of(expected), seen, strict=True)):
+        if found := difference(want, item, slack):
             return Difference(found.symptom, f"item {at}: {found.expected}", found.seen)
     return None
 

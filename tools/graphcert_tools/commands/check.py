@@ -1,7 +1,6 @@
 """`graphcert check`: test a backend on your own model."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 from graphcert import oracle
@@ -72,7 +71,7 @@ def _answered(case: Case, backend: Description) -> Case:
     print(f"expected values: {result.basis}", flush=True)
     for name in [name for name, one in result.answers[0].anchors.items() if not is_judged(one)]:
         print(f"output {name!r} is not judged: with these feeds, rounding decides it")
-    return replace(case, runs=[replace(case.runs[0], answer=result.answers[0])])
+    return case.with_answers(result.answers)
 
 
 def _judge_all(judge: Judge, cases: list[Case], arguments: argparse.Namespace) -> int:

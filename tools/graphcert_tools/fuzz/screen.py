@@ -6,8 +6,6 @@ results, and all training, are held to the first of the oracle's six perturbatio
 still in doubt goes to the whole oracle.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from graphcert.cases.case import Answer, Case, Expected
@@ -42,8 +40,7 @@ def judge_quickly(engine: Engine, case: Case) -> CaseResult:
             answers = screen(case)
         except Exception:  # the whole oracle meets the same error, and says what it means
             continue
-        runs = [replace(run, answer=one) for run, one in zip(case.runs, answers, strict=True)]
-        result = judge.judge(replace(case, runs=runs))
+        result = judge.judge(case.with_answers(answers))
         if all(fault.check == "Runs" for fault in result.faults):
             return result
     return judge.judge(case)

@@ -70,14 +70,7 @@ def with_answers(case: Case, judge: Judge) -> Case | None:
         result = oracle.answers(case, False, judge.engine.description.precision)
     except Unsupported:
         return None
-    if result.disputed:
-        return None
-    runs = [replace(run, answer=one) for run, one in zip(case.runs, result.answers, strict=True)]
-    return replace(case, runs=runs)
-
-
-def without_answers(case: Case) -> Case:
-    return replace(case, runs=[replace(run, answer=None) for run in case.runs])
+    return None if result.disputed else case.with_answers(result.answers)
 
 
 def cures(judge: Judge, case: Case, failure: Failure, remedies: Sequence[Remedy]) -> bool:

@@ -26,7 +26,6 @@ from graphcert_tools.reduce.failure import (
     fewest,
     find_cure,
     with_answers,
-    without_answers,
 )
 from graphcert_tools.reduce.graph_edits import Attempts
 from graphcert_tools.reduce.surgery import Cutter, live_nodes, loops_agree
@@ -98,7 +97,7 @@ class _Search:
             self._shrink()
             self._accept(graph_edits.without_notes(self._case))  # even if the time has run out
             note = "" if self._has_time() else _OUT_OF_TIME
-        case = original if self._case is original else without_answers(self._case)
+        case = original if self._case is original else self._case.without_answers()
         return Reduction(case, self._result, self._failure, self._cure, nodes, first_wrong, note)
 
     def _prepare(self) -> str:
@@ -125,7 +124,7 @@ class _Search:
         if not case.anchors or case.request.trainable in ([], ()):
             return False
         structural = filter(self._failure.is_of, universal_checks(case, self._backend))
-        case = replace(without_answers(case), checks=(*self._value_checks, *structural))
+        case = replace(case.without_answers(), checks=(*self._value_checks, *structural))
         key = digest(case.model.SerializeToString(), case.request, case.runs)
         if key in self._tried:
             return False

@@ -13,21 +13,9 @@ from graphcert.checks.base import Check
 from graphcert.checks.properties import ZeroOrKept
 from graphcert.checks.values import RightValues
 from graphcert.interface import Request
+from graphcert.oracle.stated import runners_tolerance
 from graphcert.suite.onnx.latitude import latitude_of
-from graphcert.suite.onnx.store import NodeTest, decode_value, node_test, node_test_names
-
-BFLOAT16_RTOL = 2**-6  # two units in the last place, as in ONNX's runner
-
-
-def _tolerance(value: Any, test: NodeTest) -> Any:
-    if isinstance(value, list):
-        return [_tolerance(item, test) for item in value]
-    if value is None or "float" not in value.dtype.name:
-        return 0.0
-    rtol = max(test.rtol, BFLOAT16_RTOL) if value.dtype.name == "bfloat16" else test.rtol
-    with np.errstate(invalid="ignore"):
-        sizes = np.nan_to_num(np.abs(value.astype(np.float64)), posinf=0)
-    return np.asarray(test.atol + rtol * sizes)
+from graphcert.suite.onnx.store import decode_value, node_test, node_test_names
 
 
 def _random_check(name: str, outputs: list[str], feeds: Mapping[str, Any]) -> Check | None:
@@ -50,7 +38,7 @@ def _build(case_id: str, name: str) -> Case:
     if check := _random_check(name, outputs, feeds):
         return Case(case_id, model, Request(), [Run(feeds)], [check], summary)
     expected = {
-        output: Expected(value, _tolerance(value, test))
+        output: Expected(value, runners_tolerance(value, test.rtol, test.atol))
         for output, value in zip(outputs, map(decode_value, test.outputs), strict=True)
     }
     run = Run(feeds, answer=Answer(expected, {}))
