@@ -3,11 +3,12 @@
 Usage: python run_fixtures.py DIR
 
 This is all that a harness in any language has to do. It leaves out sequences, optionals, the
-element types that numpy lacks, and what onnxruntime says that it does not support.
+element types that numpy lacks, disputed answers, and what onnxruntime declines.
 """
 
 import json
 import os
+import re
 import sys
 from collections import Counter
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
@@ -19,7 +20,10 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-LACKS = ("NOT_IMPLEMENTED", "is under development", "is not a registered", "No Op registered")
+LACKS = re.compile(
+    "NOT_IMPLEMENTED|not supported|Unsupported|under development|not a registered|No Op registered"
+    "|construct locale|not defined for empty set"
+)
 
 
 def load(path):
@@ -65,12 +69,13 @@ def is_simple(folder, case):
 
 def outcome(path):
     case = json.loads(path.read_text(encoding="utf-8"))
-    if not case["inference"] or not is_simple(path.parent, case):
+    is_disputed = any(check.get("latitude") for check in case["checks"])
+    if is_disputed or not case["inference"] or not is_simple(path.parent, case):
         return "left out"
     try:
         return "passed" if passes(path.parent, case) else "failed"
     except Exception as error:  # onnxruntime's errors share no base class
-        return "left out" if any(words in str(error) for words in LACKS) else "failed"
+        return "left out" if LACKS.search(str(error)) else "failed"
 
 
 def main(root):
