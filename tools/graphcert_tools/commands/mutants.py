@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
                 print(indent(kill.fault.message, "    "))
     core = sum(kill.is_core for kill in kills)
     print(
-        f"{len(kills)} of {len(chosen)} mutants killed ({len(kills) / len(chosen):.0%}): "
+        f"{len(kills)} of {len(chosen)} mutants killed ({len(kills) / len(chosen):.1%}): "
         f"{core} by a core rule, {len(kills) - core} only by an exact one"
     )
     return int(len(kills) < len(chosen))
