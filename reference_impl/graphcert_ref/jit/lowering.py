@@ -50,8 +50,8 @@ def record(
     elif isinstance(op, View):
         to.apply(same, out, op.select(x))
     elif isinstance(op, Concat):
-        for position, part in enumerate(inputs):
-            to.apply(same, out[op.slot(node, position)], part)
+        for part, slot in zip(inputs, op.slots(node), strict=True):
+            to.apply(same, out[slot], part)
     elif isinstance(op, Assign):
         to.apply(*((plus, out, x) if isinstance(op, Accumulate) else (same, out)), inputs[1])
     elif isinstance(op, Update):

@@ -119,7 +119,7 @@ class Op(msgspec.Struct, frozen=True):
         """`run(self, x: Array, ..., *, out)`: fill `out`, a tuple if there are several results.
 
         Any array may be strided, and an operand may be broadcast or 0-d. `out` overlaps an operand
-        only as `overwritable`, `updates` and `slot` allow. Floating-point warnings are off. With
+        only as `overwritable`, `updates` and `slots` allow. Floating-point warnings are off. With
         CHECKS_DATA, it may raise IndexError or ValueError; the executor names the node.
         """
         raise NotImplementedError(f"{self.name} has no kernel")
@@ -171,10 +171,10 @@ class Op(msgspec.Struct, frozen=True):
         """The operands that the kernel can take the first result's very place from."""
         return ()
 
-    def slot(self, node: Node, position: int) -> tuple[slice, ...] | None:
-        """The part of the result that is a plain copy of an operand, as in Concat and Pad. The
-        kernel must work if the operand lies there already."""
-        return None
+    def slots(self, node: Node) -> Sequence[tuple[slice, ...]]:
+        """For each operand, the part of the result that is a plain copy of it, as in Concat and
+        Pad; or nothing. The kernel must work if an operand lies there already."""
+        return ()
 
     def updates(self) -> Mapping[int, int]:
         """The op's effect: results that always take the place of a stored operand, by position."""

@@ -23,8 +23,11 @@ from graphcert_ref.ops.source import Source
 from graphcert_ref.ops.views import Slice, narrow
 
 
-def _on_axis(axis: int, start: int, stop: int, rank: int) -> tuple[slice, ...]:
-    return tuple(slice(start, stop) if i == axis else slice(None) for i in range(rank))
+def _pieces(parts: Sequence[Array | Value], axis: int) -> list[tuple[slice, ...]]:
+    """Where each part lies in all of them, joined along `axis`."""
+    whole = (slice(None),) * len(parts[0].shape)
+    bounds = _bounds([x.shape[axis] for x in parts])
+    return [(*whole[:axis], slice(*ends), *whole[axis + 1 :]) for ends in bounds]
 
 
 def _bounds(lengths: Sequence[int]) -> list[tuple[int, int]]:
@@ -48,14 +51,11 @@ class Concat(Op, frozen=True):
         return Type(common_dtype(*parts), resized(parts[0].shape, self.axis, length))
 
     def run(self, *parts: Array, out: Array) -> None:
-        bounds = _bounds([x.shape[self.axis] for x in parts])
-        for x, (start, stop) in zip(parts, bounds, strict=True):
-            out[_on_axis(self.axis, start, stop, out.ndim)] = x
+        for x, slot in zip(parts, _pieces(parts, self.axis), strict=True):
+            out[slot] = x
 
-    def slot(self, node: Node, position: int) -> tuple[slice, ...]:
-        start = sum(x.shape[self.axis] for x in node.inputs[:position])
-        shape = node.inputs[position].shape
-        return _on_axis(self.axis, start, start + shape[self.axis], len(shape))
+    def slots(self, node: Node) -> Sequence[tuple[slice, ...]]:
+        return _pieces(node.inputs, self.axis)
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         bounds = _bounds([x.shape[self.axis] for x in at.inputs])
@@ -89,8 +89,8 @@ class Split(Op, frozen=True):
 
     def run(self, x: Array, *, out: Array | tuple[Array, ...]) -> None:
         parts = out if isinstance(out, tuple) else (out,)
-        for y, (start, stop) in zip(parts, _bounds(self.sizes), strict=True):
-            y[...] = x[_on_axis(self.axis, start, stop, x.ndim)]
+        for y, piece in zip(parts, _pieces(parts, self.axis), strict=True):
+            y[...] = x[piece]
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         pairs = zip(at.grads, at.outputs, strict=True)
@@ -142,8 +142,8 @@ class Pad(Op, frozen=True):
     def _inside(self, shape: Shape) -> tuple[slice, ...]:
         return tuple(slice(start, start + n) for start, n in zip(self.before, shape, strict=True))
 
-    def slot(self, node: Node, position: int) -> tuple[slice, ...] | None:
-        return self._inside(node.inputs[0].shape) if node.inputs[0].size else None
+    def slots(self, node: Node) -> Sequence[tuple[slice, ...]]:
+        return [self._inside(x.shape) for x in node.inputs if x.size]
 
     def gradient(self, g: Emitter, at: Backward) -> Sequence[Tensor]:
         return [g(Slice(self.before, (1,) * len(self.before), at.inputs[0].shape), at.grad)]

@@ -183,4 +183,4 @@ def _shares_with_a_part(node: Node) -> bool:
         return False
     if Trait.VIEW in node.op.traits:
         return node.output.size < node.inputs[0].size and node.inputs[0].data is None
-    return node.op.slot(node, 0) is not None
+    return bool(node.op.slots(node))

@@ -58,10 +58,8 @@ def _proposals(step: int, node: Node) -> Iterator[_Proposal]:
         yield _Proposal(priority(0), step, "view")
     elif operands := op.overwritable(node):
         yield from (_Proposal(priority(i), step, "overwrite", i) for i in operands)
-    elif op.slot(node, 0) is not None:
-        filled = sum(value.size for value in node.inputs) == node.output.size and all(
-            op.slot(node, position) is not None for position in range(len(node.inputs))
-        )
+    elif op.slots(node):
+        filled = sum(value.size for value in node.inputs) == node.output.size
         yield _Proposal(priority(None), step, "gather" if filled else "surround")
 
 
@@ -185,14 +183,14 @@ class _Rewrite:
             self._aliases.view(source, result, node.op.view)
             return f"in place: a view of {operand.name}"
         if proposal.kind == "gather":
-            for position, part in enumerate(node.inputs):
+            for part, slot in zip(node.inputs, node.op.slots(node), strict=True):
                 if part.size:
-                    self._aliases.gather(self._tensor(part), result, _slot(node, position))
+                    self._aliases.gather(self._tensor(part), result, _within(slot))
             return "in place: its operands are produced inside its result"
         if len(operand.readers[node]) > 1:
             raise Refused(f"it reads {operand.name} twice")
         if proposal.kind == "surround":
-            self._aliases.surround(step, source, result, _slot(node, 0))
+            self._aliases.surround(step, source, result, _within(node.op.slots(node)[0]))
             return f"in place: {operand.name} is produced inside its result"
         self._aliases.overwrite(step, source, result)
         return f"in place: it overwrites {operand.name}"
@@ -252,9 +250,8 @@ def _twins(nodes: list[Node]) -> dict[int, list[int]]:
     return {step: group for group in groups.values() for step in group}
 
 
-def _slot(node: Node, position: int) -> Derive:
-    index = (*(node.op.slot(node, position) or ()), ...)
-    return partial(select_layout, select=itemgetter(index))
+def _within(slot: tuple[slice, ...]) -> Derive:
+    return partial(select_layout, select=itemgetter((*slot, ...)))
 
 
 def _label(node: Node) -> str:

@@ -162,12 +162,12 @@ class _Describer:
 
 def _moves_no_data(node: Node) -> bool:
     """A Pad around its operand counts, though it runs to fill its border."""
-    if node.is_view or len(node.inputs) != 1 or (slot := node.op.slot(node, 0)) is None:
+    if node.is_view or len(node.inputs) != 1 or not (slots := node.op.slots(node)):
         return node.is_view
     operand, result = node.inputs[0].place, node.output.place
     if operand is None or result is None or operand.buffer is not result.buffer:
         return False
-    inside = select_layout(result.layout, lambda whole: whole[slot] if slot else whole)
+    inside = select_layout(result.layout, lambda whole: whole[*slots[0], ...])
     return inside is not None and 0 not in inside.shape and inside.offset == operand.layout.offset
 
 

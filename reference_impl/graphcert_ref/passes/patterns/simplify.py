@@ -51,9 +51,9 @@ def _padded_sum_to_concat(graph: Graph, node: Node) -> Sequence[Node] | None:
         pad = inner(value, "Pad", "PadSum")
         if pad is None or value.type != node.output.type or not _pads_with_zeros(pad):
             return None
-        if (slot := pad.op.slot(pad, 0)) is None:
+        if not (slots := pad.op.slots(pad)):
             return None
-        pieces.append(([range(n)[part] for n, part in zip(value.shape, slot, strict=True)], pad))
+        pieces.append(([range(n)[cut] for n, cut in zip(value.shape, slots[0], strict=True)], pad))
     shape = node.output.shape
     cut = {i for spans, _ in pieces for i, span in enumerate(spans) if len(span) != shape[i]}
     if len(cut) != 1:
