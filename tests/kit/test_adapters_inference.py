@@ -6,9 +6,12 @@ from adapter_cases import assert_passes, backend, parse, relu_chain, steps_by_no
 from graphcert.adapters.declining import declining
 from graphcert.adapters.optimizers import OptimizerBackend
 from graphcert.adapters.ort_session import Session
+from graphcert.backends.engines import InProcessEngine
 from graphcert.cases import registry
 from graphcert.cases.builder import CaseBuilder
-from graphcert.interface import BadInput, Request, Unsupported
+from graphcert.cases.case import Case, Run
+from graphcert.checks.values import RightValues
+from graphcert.interface import Backend, BadInput, Program, Request, Unsupported
 from graphcert.judge.runner import Judge
 from graphcert.worker.driver import InProcessEngine
 
@@ -174,3 +177,19 @@ def test_opencv_names_the_cause_of_a_model_that_does_not_load():
 def test_an_error_begins_with_its_cause():
     with pytest.raises(RuntimeError, match=r"\ALayout rank"), declining("engine"):
         raise RuntimeError("Exception from core.cpp:117:\nException from a.cpp:71:\nLayout rank")
+
+
+@pytest.mark.parametrize("size, outcome", [(1.0, "pass"), (1e-50, "unsupported")])
+def test_a_lower_precision_is_not_held_to_numbers_outside_its_range(size, outcome):
+    class Narrow(Backend, Program):
+        precision = "float32"
+
+        def compile(self, model, request):
+            return self
+
+        def run(self, feeds):
+            return {"y": -feeds["x"].astype(np.float32).astype(np.float64)}
+
+    model = parse("g(double[1] x) => (double[1] y) { y = Neg(x) }")
+    case = Case("a/b/c", model, Request(), [Run({"x": np.array([size])})], [RightValues("VAL-1")])
+    assert Judge(InProcessEngine(Narrow()), cache=False).judge(case).outcome == outcome

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from graphcert import oracle
-from graphcert.cases.case import Answer, Expected
+from graphcert.cases.case import Answer, Case, Expected
 from graphcert.cases.data import is_float
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
 from graphcert.interface import Array, Request, Unsupported
@@ -180,8 +180,22 @@ def _require(what: str, expected: Expected, seen: Any, slack: float = 1.0, kind:
         raise Violation(f"{what}: {found.expected}", found.seen, f"{found.symptom}{kind}")
 
 
+def _leaves_range(case: Case, precision: str) -> bool:
+    """Whether a feed or constant would become zero or infinite in a backend's lower precision."""
+    arrays = [numpy_helper.to_array(tensor) for tensor in case.model.graph.initializer]
+    arrays += [feed for run in case.runs for feed in run.feeds.values()]
+    for array in (a for a in arrays if isinstance(a, np.ndarray) and is_float(a.dtype)):
+        with np.errstate(over="ignore"):
+            narrow = array.astype(precision)
+        if np.any((narrow != array) & ((narrow == 0) | np.isinf(narrow))):
+            return True
+    return False
+
+
 def _ask_oracle(evidence: Evidence, masks: Sequence[Mapping[str, Array]]) -> oracle.OracleResult:
     precision = evidence.backend.precision
+    if precision and _leaves_range(evidence.case, precision):
+        raise NothingToCheck(f"the case holds numbers outside the range of {precision}")
     try:
         result = oracle.answers(evidence.case, evidence.cache and not masks, precision, masks)
     except Unsupported as lack:
