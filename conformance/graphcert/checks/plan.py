@@ -53,7 +53,10 @@ class TraceAgrees(Check, frozen=True):
         control = [step for step in facts.leaves if step.kind in CONTROL_FLOW]
         unsure = {node for step in control + facts.inner_steps for node in step.origins}
         planned = [step for step in facts.leaves if unsure.isdisjoint(step.origins)]
-        ran = [step for step in evidence.trace if unsure.isdisjoint(step.origins)]
+        trace = evidence.trace
+        if any(run.optimizer for run in evidence.case.runs):  # new values may bring a new plan
+            trace = evidence.seen.runs[-1].trace or ()
+        ran = [step for step in trace if unsure.isdisjoint(step.origins)]
         _same_work(planned, ran)
         if facts.regions:
             _same_overwrites(facts, ran)

@@ -159,6 +159,20 @@ def new_values(
     g.run()
 
 
+@case("training/new-values-regroup", rule="TRN-2", odd_one=["w0", "w1"])
+def new_values_regroup(g: CaseBuilder, odd_one: str) -> None:
+    """Another weight gets a rate of its own, so merged updates are grouped and ordered anew."""
+    h = g.Mul(g.input("x", "float32", (1, 2, 2)), g.weight("w0", "float32", (1,)))
+    right = g.Mul(h, g.weight("w1", "float32", (1, 2, 2)))
+    left = g.Mul(h, g.weight("w2", "float32", (1, 1, 2)))
+    first = Adam(lr=0.01, eps=0.01, per_weight={"w2": {"lr": 0.02}})
+    g.train(g.ReduceSum(g.MatMul(left, right), keepdims=0), first)
+    g.anchor("w0")
+    g.ask(merge_updates="all")
+    g.run()
+    g.run(optimizer=msgspec.structs.replace(first, per_weight={odd_one: {"lr": 0.04}}))
+
+
 @case(
     "training/zero-gradient",
     rule="TRN-1",
