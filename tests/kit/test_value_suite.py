@@ -112,7 +112,16 @@ def test_a_damaged_store_of_node_tests_is_made_again(tmp_path, monkeypatch, dama
 )
 def test_a_property_holds_and_fails(check, right, wrong):
     def judge(anchors):
-        check.judge(Evidence(None, Description("test"), Observation([RunResult(anchors)]), None))
+        check.judge(
+            Evidence(
+                None,
+                Description("test"),
+                Observation(
+                    [RunResult({name: np.array(value) for name, value in anchors.items()})]
+                ),
+                None,
+            )
+        )
 
     judge(right)
     with pytest.raises(Violation):
