@@ -13,7 +13,6 @@ from graphcert.cases.case import Case, Run
 from graphcert.checks.values import RightValues
 from graphcert.interface import Backend, BadInput, Program, Request, Unsupported
 from graphcert.judge.runner import Judge
-from graphcert.worker.driver import InProcessEngine
 
 ENGINES = [
     "onnxruntime",
