@@ -1,6 +1,8 @@
 """The tuned engine, against onnxruntime, float64 and the numpy engine."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, current_thread, main_thread
 
 import numpy as np
 import pytest
@@ -9,11 +11,12 @@ from hypothesis import strategies as st
 from onnx_text import assert_same, floats, model, on_onnxruntime
 from scipy import special
 from small_networks import encoder
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import graphcert_ref
 from graphcert import SGD, Request
 from graphcert_ref.jit import lowering
+from graphcert_ref.jit.jobs import Jobs
 from graphcert_ref.runtime.engine import Engine
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-30, -1e-30, 88.0, -87.0, 1e30, -1e30]
@@ -128,3 +131,27 @@ def test_a_long_sum_does_not_drift(op, axes, threads, left_to_numpy):
     wanted = (np.sum if op == "ReduceSum" else np.mean)(x, tuple(axes), float, keepdims=True)
     np.testing.assert_allclose(found, wanted, rtol=2e-7)
     assert left_to_numpy == []
+
+
+def test_programs_that_run_at_once_give_blas_its_threads_back(monkeypatch):
+    proto, feeds = model("g (float[8] x) => (y) { y = Exp(x) }"), {"x": floats(8)}
+    first, second = (graphcert_ref.compile(proto, engine="jit") for _ in range(2))
+    started, may_end = Event(), Event()
+
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        usual, later = threadpool_info(), []
+
+        def work(self, state):
+            """The second starts during the first, and ends after it."""
+            if current_thread() is main_thread():
+                later.append(pool.submit(second.run, feeds))
+                assert started.wait(60)
+            else:
+                started.set()
+                assert may_end.wait(60)
+
+        monkeypatch.setattr(Jobs, "_work", work)
+        first.run(feeds)
+        may_end.set()
+        later[0].result()
+        assert threadpool_info() == usual
