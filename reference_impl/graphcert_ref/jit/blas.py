@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-import threading
 from collections.abc import Iterator
 from functools import cache
 from math import prod
@@ -28,45 +27,9 @@ _ROUTINE, _COUNT, _STRIDES = 13, 14, 15
 
 
 @cache
-def _libraries() -> Any:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-class _OneThread:
-    """Keeps BLAS's threads from competing with ours.
-
-    The setting is the whole process's, so of several programs that run at once, the first to start
-    saves it and the last to end restores it.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._saved: list[int] = []
-
-    def usual_threads(self) -> int:
-        with self._lock:
-            return min(self._usual(), default=1)
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._saved = self._usual()
-            self._users += 1
-            for library in _libraries():
-                library.set_num_threads(1)
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                for library, count in zip(_libraries(), self._saved, strict=True):
-                    library.set_num_threads(count)
-
-    def _usual(self) -> list[int]:
-        return self._saved if self._users else [library.num_threads for library in _libraries()]
-
-
-ONE_THREAD = _OneThread()
+def libraries() -> Any:
+    """The BLAS libraries that are loaded, whose threads must not compete with ours."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 def product_calls(

@@ -26,7 +26,8 @@ class JitEngine(Engine):
     """It uses as many threads as BLAS would, so OMP_NUM_THREADS and threadpoolctl apply."""
 
     def __init__(self) -> None:
-        self._recorder = Recorder(blas.ONE_THREAD.usual_threads())
+        counts = [library.num_threads for library in blas.libraries().lib_controllers]
+        self._recorder = Recorder(min(counts, default=1))
 
     def bind(
         self, node: Node, inputs: Sequence[Array], outputs: Sequence[Array], scratch: Array

@@ -56,11 +56,18 @@ class Jobs:
 
     def __call__(self) -> None:
         state = self._start.copy()  # a late helper may still be looking at the last run's
-        with blas.ONE_THREAD:
+        libraries = blas.libraries().lib_controllers
+        before = [library.num_threads for library in libraries]
+        for library in libraries:
+            library.set_num_threads(1)
+        try:
             with suppress(RuntimeError):  # no helper starts once the main thread has ended
                 for _ in range(self._threads - 1):
                     _helpers(os.getpid()).submit(self._work, state)
             self._work(state)
+        finally:
+            for library, count in zip(libraries, before, strict=True):
+                library.set_num_threads(count)
 
     def _work(self, state: Array) -> None:
         _driver()(state.ctypes.data)
