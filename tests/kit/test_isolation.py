@@ -112,6 +112,26 @@ def test_nothing_outlives_the_kit(tmp_path, signal_name):
     assert_ended(pids)
 
 
+def test_pooled_processes_end_with_the_command(tmp_path):
+    pids = tmp_path / "pids"
+    script = (
+        "import os, pathlib, sys, graphcert_tools.processes as p\n"
+        "with p.process_pool(1) as pool:\n"
+        "    pathlib.Path(sys.argv[1]).write_text(str(pool.submit(os.getpid).result()))\n"
+        "    os.kill(os.getpid(), 9)"
+    )
+    subprocess.run([sys.executable, "-c", script, pids], env=ENVIRONMENT, stderr=subprocess.DEVNULL)
+    assert_ended(pids)
+
+
+def test_a_sound_worker_may_clean_up_before_it_ends(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with open_engine("onnxruntime") as engine:
+        assert engine.observe(job()).plan
+        assert any(tmp_path.glob("graphcert-*"))
+    assert not any(tmp_path.glob("graphcert-*"))
+
+
 def scripted(*replies):
     """A client that sends these bytes, one lot for each command, and then exits."""
     script = f"""

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
+from threading import Thread
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -28,16 +29,25 @@ def add_jobs_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _one_thread() -> None:
+def _start_worker() -> None:
     """Each process has a core to itself, and so has any backend that it starts."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     threadpool_limits(1)
+    Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A pool's processes would wait for work forever after the command was killed."""
+    parent = parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 @contextmanager
 def process_pool(jobs: int) -> Iterator[ProcessPoolExecutor]:
     """Spawned, since onnxruntime's threads do not survive a fork. An error drops queued work."""
-    pool = ProcessPoolExecutor(jobs, get_context("spawn"), initializer=_one_thread)
+    pool = ProcessPoolExecutor(jobs, get_context("spawn"), initializer=_start_worker)
     try:
         yield pool
     finally:

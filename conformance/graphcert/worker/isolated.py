@@ -23,6 +23,7 @@ from graphcert.worker.messages import (
 from graphcert.worker.process import Child
 
 START_SECONDS = 120.0
+_EXIT_SECONDS = 5.0
 _POLL_SECONDS = 0.1
 _T = TypeVar("_T")
 
@@ -64,8 +65,10 @@ class _Link:
             raise wire.Malformed("malformed message: more bytes follow the reply")
         return reply
 
-    def close(self) -> None:
-        self.child.kill()
+    def close(self, patience: float) -> None:
+        self.child.stop(self._hang_up, patience)
+
+    def _hang_up(self) -> None:
         if self._socket is not None:
             self._socket.close()
 
@@ -131,13 +134,14 @@ class IsolatedEngine:
         except (Crash, Timeout, wire.Malformed) as error:
             raise type(error)(self._stop(error)) from None
         except KeyboardInterrupt:
-            self.close()  # a reply may still be on its way
+            self.close(patience=0)  # a reply may still be on its way
             raise
 
-    def close(self) -> None:
+    def close(self, patience: float = _EXIT_SECONDS) -> None:
+        """A sound worker ends when we hang up, and may then remove its temporary files."""
         link, self._link = self._link, None
         if link is not None:
-            link.close()
+            link.close(patience)
 
     def _fit_link(self) -> _Link:
         """No case answers for a death between cases, or for what earlier ones have leaked."""
@@ -172,7 +176,7 @@ class IsolatedEngine:
             except GraphcertError as error:
                 raise CannotStart(f"the backend cannot start: {self._stop(error)}") from None
             except BaseException:
-                self.close()
+                self.close(patience=0)
                 raise
         self.description: Description = ready.backend
         self._bytes_at_start: int = child.resident_bytes(descendants=False)
@@ -182,6 +186,6 @@ class IsolatedEngine:
         """End the worker, and return the error's message with the worker's last words."""
         assert self._link is not None
         child = self._link.child
-        self.close()
+        self.close(patience=0)
         tail = child.output_tail()
         return f"{error}\nits last output:\n{tail}" if tail else str(error)

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import psutil
@@ -64,9 +64,12 @@ class Child:
                 total += process.memory_info().rss
         return total
 
-    def kill(self) -> None:
-        """End it and all that it started, and collect the last of their output."""
-        for process in self._family():  # some may have left the group
+    def stop(self, ask: Callable[[], object], patience: float) -> None:
+        """Ask it to end. After `patience` seconds at most, kill it and all that it started."""
+        family = self._family()  # some may have left the group
+        ask()
+        self.ending(wait=patience)
+        for process in family:
             with suppress(psutil.Error):
                 process.kill()
         self._kill_group()
