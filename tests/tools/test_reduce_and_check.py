@@ -256,3 +256,14 @@ def test_inner_values_survive_statistics_that_have_no_names():
 def test_a_bug_report_names_no_folder_of_its_author(folder):
     frame = 'Fail: a/b\n  File "{}run.py", line 3, in run'
     assert without_folders(frame.format(folder)) == frame.format("")
+
+
+def test_a_setting_under_which_nothing_runs_is_no_cure():
+    class BreaksWithoutFusion(TwoFaults):
+        def compile(self, model, request):
+            if request.fuse is False:
+                raise RuntimeError("no kernel for the unfused form")
+            return super().compile(model, request)
+
+    found = reduced(BreaksWithoutFusion(), layers(1, faulty=(0,)).case("a/b/c"))
+    assert (found.failure.symptom, list(found.cure)) == ("wrong values", [])

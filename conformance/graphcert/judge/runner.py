@@ -25,7 +25,7 @@ FREE_CHECKS = (
     PlanVerifies("PLAN-1"),
     TraceAgrees("PLAN-2"),
 )
-RUNS_RULE = "VAL-5"
+RUNS_CHECK, RUNS_RULE = "Runs", "VAL-5"
 _RUNNER_AT_FAULT = "the runner fails in the same way on the model as it was given"
 _REMEMBERED_JOBS = 64
 _REMEMBERED_MODEL_BYTES = 1 << 18
@@ -108,7 +108,9 @@ class Judge:
             return [_unasked(check, str(error)) for check in checks]
         part: Part = "values" if any(check.part == "values" for check in checks) else "structure"
         message = f"refused: {error}" if isinstance(error, BadInput) else str(error)
-        return [Verdict("Runs", RUNS_RULE, part, _outcome_of(error), message, symptom_of(message))]
+        return [
+            Verdict(RUNS_CHECK, RUNS_RULE, part, _outcome_of(error), message, symptom_of(message))
+        ]
 
     def _observe(self, job: Job) -> Observation:
         """Cases that dropping switches has made equal lie close together, and run once."""

@@ -9,7 +9,7 @@ from graphcert import oracle
 from graphcert.cases.case import Case
 from graphcert.checks.base import Check
 from graphcert.interface import Request, Unsupported
-from graphcert.judge.runner import Judge
+from graphcert.judge.runner import RUNS_CHECK, Judge
 from graphcert.judge.verdict import CaseResult, Outcome
 from graphcert_tools.switches import switch_settings
 
@@ -78,7 +78,10 @@ def cures(judge: Judge, case: Case, failure: Failure, remedies: Sequence[Remedy]
     for remedy in remedies:
         request = remedy.applied(request)
     result = judge.judge(replace(case, request=request))
-    return result.outcome is not Outcome.UNSUPPORTED and not failure.is_in(result)
+    if result.outcome is Outcome.UNSUPPORTED or failure.is_in(result):
+        return False
+    # Where nothing runs, a wrong result cannot show.
+    return failure.check == RUNS_CHECK or all(v.check != RUNS_CHECK for v in result.faults)
 
 
 def find_cure(judge: Judge, case: Case, failure: Failure, deadline: float) -> list[Remedy]:
