@@ -158,3 +158,13 @@ def test_runs_that_share_a_cache_see_only_whole_entries(cache):
         assert all(pool.map(use, range(160)))
     assert len(stored(cache)) == 20
     assert cached_bytes("c", "7", pytest.fail) == b"7" * 100_000
+
+
+@pytest.mark.parametrize("name", ["suite/lowered/steps/a.onnx.gz", "oracle/tolerance.py"])
+def test_a_report_tells_suites_apart_by_all_that_decides_a_verdict(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("graphcert.__file__", str(tmp_path / "__init__.py"))
+    digests = set()
+    for content in (b"one", b"another"):
+        write_atomically(tmp_path / name, content)
+        digests.add(stream.start("mine", {}, Selection(), None).suite)
+    assert len(digests) == 2

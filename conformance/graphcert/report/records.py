@@ -78,7 +78,7 @@ class Started(_Line, frozen=True, tag="graphcert-report"):
     options: Mapping[str, str]
     kit: str
     suite: str
-    """A digest of the sources of the cases, the checks and the rules."""
+    """A digest of the cases, the rules, and the code that judges by them."""
     machine: Mapping[str, str]
     selection: Selection
     shard: Shard | None = None

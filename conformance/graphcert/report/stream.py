@@ -32,6 +32,7 @@ from graphcert.worker.wire import plain
 REPORT_NAME = "report.jsonl"
 REPORT_MARK = b'"graphcert-report"'
 MAX_LINE_BYTES = 64 << 20
+_DECIDE_VERDICTS = ("suite", "cases", "checks", "analysis", "oracle", "judge")
 
 
 def refuse_foreign(path: Path, mark: bytes) -> None:
@@ -63,10 +64,10 @@ def start(
 def _suite_digest() -> str:
     package = Path(graphcert.__file__).parent
     digest = hashlib.sha256()
-    for folder in (package / "suite", package / "cases", package / "checks", spec_folder()):
+    for folder in (*(package / name for name in _DECIDE_VERDICTS), spec_folder()):
         for path in sorted(folder.rglob("*"), key=Path.as_posix):
-            if path.suffix in (".py", ".md", ".txt", ".toml"):
-                digest.update(path.read_text(encoding="utf-8").encode())
+            if path.suffix in (".py", ".md", ".txt", ".toml", ".gz"):
+                digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()[:12]
 
 
