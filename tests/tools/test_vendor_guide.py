@@ -2,12 +2,13 @@
 
 import pytest
 from doc_pages import Page
-from troubled_backends import ROOT, SPEC, python
+from troubled_backends import ROOT, SPEC, Troubled, python
 
 from graphcert.backends.engines import InProcessEngine
 from graphcert.cases.registry import entries
 from graphcert.judge.runner import Judge
 from graphcert_tools.cli import main
+from graphcert_tools.doctor import examine
 
 
 def test_the_guides_plan_earns_structural_passes():
@@ -63,3 +64,25 @@ def test_the_pages_of_a_shard_say_so(tmp_path):
     assert python("graphcert_tools", *words).returncode == 0
     for page in ("summary.md", "report.html"):
         assert "founding, shard 1/17" in (tmp_path / page).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("summary.md", "Our scores are on the graphcert page of the wiki."),
+        ("junit.xml", '<testsuite name="ours"><testcase classname="graphcert"/></testsuite>'),
+    ],
+)
+def test_a_file_that_only_mentions_graphcert_is_not_replaced(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    words = ["test", "--case=founding", "--shard=1/17", "--in-process", f"--out={tmp_path}"]
+    assert python("graphcert_tools", *words).returncode == 2
+    assert (tmp_path / name).read_text() == text
+
+
+def test_the_doctor_reports_only_what_it_tried():
+    backend = Troubled()
+    backend.capabilities = ("state", "plan.origins")
+    findings = {finding.question: finding.verdict for finding in examine(InProcessEngine(backend))}
+    assert findings["what it declares is consistent"] == "ok"
+    assert "loading a saved state undoes the steps since" not in findings

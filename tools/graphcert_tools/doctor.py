@@ -26,7 +26,6 @@ from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import Outcome
 
 _PREREQUISITES = {
-    Capability.PLAN_ORIGINS: Capability.PLAN_ORDER,
     Capability.SET_OPTIMIZER: Capability.TRAINING,
     Capability.ACCUMULATION: Capability.TRAINING,
 }
@@ -46,7 +45,7 @@ class _Miswired(GraphcertError):
 def examine(engine: Engine) -> Iterator[Finding]:
     """Stops after the first stage that finds the adapter at fault, since later ones rest on it."""
     can = engine.description.capabilities
-    declared = [probe for needs, probe in _PROBES if needs is None or needs in can]
+    declared = [probe for needs, probe in _PROBES if can.issuperset(needs)]
     for stage in ([_feeds_and_results], declared):
         findings = [_probe(engine, probe) for probe in stage]
         yield from findings
@@ -245,11 +244,10 @@ def _optimizer(engine: Engine) -> None:
 
 def _state(engine: Engine) -> None:
     """Loading a saved state undoes the steps since."""
-    if Capability.TRAINING in engine.description.capabilities:
-        seen = _observe(engine, _training(engine.description))
-        first, again = seen.runs[0].weights or {}, seen.repeat and seen.repeat.weights
-        same = again and np.allclose(first.get("w", 0), again.get("w", 0), rtol=1e-4, atol=1e-6)
-        _require(same, "the first step gave other weights after `load_state`; is `state` a copy?")
+    seen = _observe(engine, _training(engine.description))
+    first, again = seen.runs[0].weights or {}, seen.repeat and seen.repeat.weights
+    same = again and np.allclose(first.get("w", 0), again.get("w", 0), rtol=1e-4, atol=1e-6)
+    _require(same, "the first step gave other weights after `load_state`; is `state` a copy?")
 
 
 def _local_function(g: CaseBuilder, dtype: str) -> None:
@@ -285,14 +283,14 @@ _OFTEN_LACKING: dict[Callable[[CaseBuilder, str], None], str] = {
     _bfloat16: "Such arrays have the types of `ml_dtypes`. Convert them both ways, or list the "
     "types that the engine takes in `dtypes`.",
 }
-_PROBES: list[tuple[Capability | None, Callable[[Engine], None]]] = [
-    (None, _declaration),
-    (Capability.ANCHORS, _anchors),
-    (Capability.PLAN_ORDER, _order),
-    (Capability.PLAN_ORIGINS, _origins),
-    (Capability.PLAN_BUFFERS, _buffers),
-    (Capability.TRACE, _trace),
-    (Capability.TRAINING, _weights),
-    (Capability.SET_OPTIMIZER, _optimizer),
-    (Capability.STATE, _state),
+_PROBES: list[tuple[list[Capability], Callable[[Engine], None]]] = [
+    ([], _declaration),
+    ([Capability.ANCHORS], _anchors),
+    ([Capability.PLAN_ORDER], _order),
+    ([Capability.PLAN_ORIGINS], _origins),
+    ([Capability.PLAN_BUFFERS], _buffers),
+    ([Capability.TRACE], _trace),
+    ([Capability.TRAINING], _weights),
+    ([Capability.SET_OPTIMIZER], _optimizer),
+    ([Capability.STATE, Capability.TRAINING], _state),
 ]

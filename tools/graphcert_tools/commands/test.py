@@ -13,7 +13,7 @@ from graphcert.report.stream import REPORT_NAME, read_report, refuse_foreign
 from graphcert_tools.report.pages import Pages
 from graphcert_tools.report.rendering import PAGE_MARK, write_page
 
-_JUNIT_MARK = b'name="graphcert"'
+_JUNIT_MARK = b'<testsuite name="graphcert"'
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

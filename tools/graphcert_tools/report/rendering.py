@@ -9,8 +9,8 @@ import jinja2
 from graphcert.interface.files import write_atomically
 from graphcert.report.stream import refuse_foreign
 
-PAGE_MARK = b"graphcert page"
-"""Every page and summary opens with these words in a comment, which lets us replace it later."""
+PAGE_MARK = b"<!-- graphcert page -->"
+"""Every page and summary opens with this comment, which lets us replace it later."""
 
 
 def render(template: str, **values: object) -> str:
