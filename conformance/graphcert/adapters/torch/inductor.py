@@ -76,7 +76,9 @@ class InductorProgram(TorchProgram):
         with traceback.preserve_node_meta(), torch.no_grad(), torch.random.fork_rng([]):
             module = make_fx(function)(*operands)
         for node in module.graph.nodes if self.request.recompute else ():
-            if label := node.meta.get("custom"):
+            # A probe's sum has no label. Saving it would keep the value that it stands for.
+            sources = [node, *node.all_input_nodes[:1]] if node.op == "call_function" else []
+            if label := next(filter(None, (source.meta.get("custom") for source in sources)), None):
                 policy = "MUST_RECOMPUTE" if label["recomputed"] else "MUST_SAVE"
                 node.meta |= {"recompute": CheckpointPolicy[policy], "ac_graph_id": 0}
         self._detach_all_but_the_loss(module)
