@@ -16,7 +16,7 @@ from troubled_backends import ENVIRONMENT
 import graphcert_ref
 from graphcert import BadInput, oracle
 from graphcert.cases.registry import entries
-from graphcert.interface.files import cached_bytes, write_atomically
+from graphcert.interface.files import cached_bytes, refuse_foreign, write_atomically
 from graphcert.oracle import cache as oracle_cache
 from graphcert.report import stream
 from graphcert.report.records import Selection
@@ -75,7 +75,7 @@ def test_links_modes_and_pipes_stay_what_they_are(tmp_path):
     assert (real.read_bytes(), stat.S_IMODE(real.stat().st_mode)) == (b"new", 0o600)
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(BadInput, match="device or pipe"):
-        stream.refuse_foreign(tmp_path / "pipe", b"")
+        refuse_foreign(tmp_path / "pipe", b"")
 
 
 DAMAGE = {

@@ -86,3 +86,15 @@ def write_atomically(path: Path, data: bytes) -> None:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def refuse_foreign(path: Path, mark: bytes) -> None:
+    """Raise unless the path is free, empty, or a file whose opening bears our mark."""
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder, but a file name is needed")
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is a device or pipe, but a file name is needed")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if mark not in file.read(512):
+                raise BadInput(f"{path} was not written by graphcert, so it is left as it is")

@@ -12,7 +12,7 @@ import pytest
 from graphcert.cases import registry
 from graphcert.expectations.file import read_text
 from graphcert.interface import GraphcertError
-from graphcert.interface.files import write_atomically
+from graphcert.interface.files import refuse_foreign, write_atomically
 from graphcert.plugin.items import FATAL_ATTRIBUTE, LINES_ATTRIBUTE
 from graphcert.plugin.settings import Settings
 from graphcert.report import stream, terminal
@@ -30,7 +30,7 @@ class Recorder:
         self._closing_words: list[str] = []
         self._title = ""
         if settings.report:
-            stream.refuse_foreign(settings.report, stream.REPORT_MARK)
+            refuse_foreign(settings.report, stream.REPORT_MARK)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:

@@ -14,7 +14,7 @@ import msgspec
 
 import graphcert
 from graphcert.interface import BadInput
-from graphcert.interface.files import write_atomically, writing
+from graphcert.interface.files import refuse_foreign, write_atomically, writing
 from graphcert.report.records import (
     REPORT_VERSION,
     Described,
@@ -33,18 +33,6 @@ REPORT_NAME = "report.jsonl"
 REPORT_MARK = b'"graphcert-report"'
 MAX_LINE_BYTES = 64 << 20
 _DECIDE_VERDICTS = ("suite", "cases", "checks", "analysis", "oracle", "judge")
-
-
-def refuse_foreign(path: Path, mark: bytes) -> None:
-    """Raise unless the path is free, empty, or a file whose opening bears our mark."""
-    if path.is_dir():
-        raise BadInput(f"{path} is a folder, but a file name is needed")
-    if path.exists() and not path.is_file():
-        raise BadInput(f"{path} is a device or pipe, but a file name is needed")
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if mark not in file.read(512):
-                raise BadInput(f"{path} was not written by graphcert, so it is left as it is")
 
 
 def start(

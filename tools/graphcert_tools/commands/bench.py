@@ -10,8 +10,7 @@ from threadpoolctl import threadpool_info
 
 from graphcert.interface import BadInput
 from graphcert.interface.errors import unknown_name
-from graphcert.interface.files import write_atomically
-from graphcert.report.stream import refuse_foreign
+from graphcert.interface.files import refuse_foreign, write_atomically
 from graphcert_tools.bench.stopwatch import Stopwatch
 from graphcert_tools.bench.targets import SECTIONS, YARDSTICK
 

@@ -16,12 +16,11 @@ from graphcert.backends.engines import DEFAULT_BACKEND, EngineChoice, add_engine
 from graphcert.cases.case import Case, Run
 from graphcert.cases.vetting import check_request
 from graphcert.interface import SGD, Adam, AdamW, Array, BadInput, Plan, Request, Unsupported
-from graphcert.interface.files import read_json, write_atomically
+from graphcert.interface.files import read_json, refuse_foreign, write_atomically
 from graphcert.interface.models import check_model, read_model
 from graphcert.interface.request import RecomputeMode
 from graphcert.judge.fitting import fit
 from graphcert.judge.observation import BackendError
-from graphcert.report.stream import refuse_foreign
 from graphcert_ref.export.step import PRODUCER
 from graphcert_ref.importer.inputs import Inputs
 from graphcert_ref.ir import Type

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from graphcert.report.stream import merge_shards, read_report, refuse_foreign
+from graphcert.interface.files import refuse_foreign
+from graphcert.report.stream import merge_shards, read_report
 from graphcert_tools.report.pages import Pages
 from graphcert_tools.report.rendering import PAGE_MARK, write_page
 

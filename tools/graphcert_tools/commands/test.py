@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from graphcert.interface.files import write_atomically
+from graphcert.interface.files import refuse_foreign, write_atomically
 from graphcert.plugin.settings import Settings, add_options
-from graphcert.report.stream import REPORT_NAME, read_report, refuse_foreign
+from graphcert.report.stream import REPORT_NAME, read_report
 from graphcert_tools.report.pages import Pages
 from graphcert_tools.report.rendering import PAGE_MARK, write_page
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from graphcert.interface.files import write_atomically
-from graphcert.report.stream import refuse_foreign
+from graphcert.interface.files import refuse_foreign, write_atomically
 
 PAGE_MARK = b"<!-- graphcert page -->"
 """Every page and summary opens with this comment, which lets us replace it later."""
