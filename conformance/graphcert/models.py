@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 
 import onnx
-from onnx import ModelProto, NodeProto, inliner
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, inliner
 
-from graphcert.interface.models import bodies
+from graphcert.interface.models import bodies, graphs_of, names_read
 
 RANDOM_OPS = frozenset(
     {
@@ -27,6 +27,24 @@ def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
         for node in pending.pop():
             pending.extend(graph.node for graph in bodies(node))
             yield node
+
+
+def live_nodes(graph: GraphProto, wanted: Iterable[str]) -> list[int]:
+    """The positions of the nodes that these values depend on."""
+    needed, live = set(wanted), []
+    for index in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[index].output):
+            needed.update(names_read(graph.node[index]))
+            live.append(index)
+    return live[::-1]
+
+
+def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    for graph in graphs_of(model.graph):
+        yield from graph.initializer
+    for node in all_nodes(model):
+        if node.op_type == "Constant":
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
 
 
 def fed_inputs(model: ModelProto) -> list[onnx.ValueInfoProto]:

@@ -5,18 +5,9 @@ from typing import Literal
 from onnx import GraphProto
 
 from graphcert.analysis.facts import Facts
+from graphcert.models import live_nodes
 
 Relation = Literal["ToLoss", "FromLoss", "ToFromLoss", "FromToLoss"]
-
-
-def nodes_leading_to(graph: GraphProto, value: str) -> set[str]:
-    """The names of the nodes with a data path to a value."""
-    needed, nodes = {value}, set()
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
-            nodes.add(node.name)
-    return nodes
 
 
 def relations(facts: Facts, graph: GraphProto, loss: str) -> list[Relation]:
@@ -27,7 +18,7 @@ def relations(facts: Facts, graph: GraphProto, loss: str) -> list[Relation]:
     ToFromLoss: feeds the backward pass without depending on the loss.
     FromToLoss: anything else, such as a side branch of the forward pass.
     """
-    to_loss = nodes_leading_to(graph, loss)
+    to_loss = {graph.node[at].name for at in live_nodes(graph, [loss])}
     backward = {name for name, value in facts.plan.values.items() if value.kind == "gradient"}
     found: list[Relation] = []
     for step in facts.leaves:

@@ -5,18 +5,19 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, numpy_helper
 
 from graphcert.cases.case import Case, Run
 from graphcert.cases.data import is_float
 from graphcert.interface import Array
+from graphcert.models import stored_tensors
 from graphcert_tools.reduce.graph_edits import Attempts
 from graphcert_tools.reduce.surgery import (
     declared_values,
     dims_of,
     edited,
     forget_result_sizes,
-    stored_tensors,
+    lists_sizes,
 )
 
 Change = Callable[[str, Array, int], Array]
@@ -25,6 +26,10 @@ Change = Callable[[str, Array, int], Array]
 
 def _fed(run: Run) -> dict[str, Array]:
     return {name: feed for name, feed in run.feeds.items() if isinstance(feed, np.ndarray)}
+
+
+def _stored(case: Case) -> list[tuple[str, Array]]:
+    return [(tensor.name, numpy_helper.to_array(tensor)) for tensor in stored_tensors(case.model)]
 
 
 def _changed(case: Case, change: Change, redeclare: Callable[[ModelProto], None] | None) -> Case:
@@ -47,21 +52,13 @@ def _changed(case: Case, change: Change, redeclare: Callable[[ModelProto], None]
 def _shapes(case: Case) -> dict[str, tuple[int, ...]]:
     leading = len(case.request.leading_shape)
     shapes = {name: feed.shape[leading:] for run in case.runs for name, feed in _fed(run).items()}
-    return shapes | {
-        t.name: tuple(t.dims) for t in stored_tensors(case.model) if not _lists_sizes(t)
-    }
-
-
-def _lists_sizes(tensor: TensorProto) -> bool:
-    return tensor.data_type == tensor.INT64 and len(tensor.dims) <= 1 and sum(tensor.dims) <= 8
+    return shapes | {name: array.shape for name, array in _stored(case) if not lists_sizes(array)}
 
 
 def shrink_sizes(case: Case) -> Attempts:
     """Shrink a size wherever it occurs, so that the shapes still agree."""
     sizes = {size for shape in _shapes(case).values() for size in shape}
-    lists = [
-        numpy_helper.to_array(t).ravel() for t in stored_tensors(case.model) if _lists_sizes(t)
-    ]
+    lists = [array.ravel() for _, array in _stored(case) if lists_sizes(array)]
     listed = {size for sizes_list in lists for size in sizes_list.tolist() if size > 1}
     sizes |= {factor for factor in listed if any(size % factor == 0 for size in sizes)}
     for old in sorted(sizes, reverse=True):
@@ -75,7 +72,7 @@ def _resized(case: Case, sizes: dict[int, int]) -> Case:
     fed, largest = {value.name for value in case.model.graph.input}, max(sizes)
 
     def change(name: str, array: Array, leading: int) -> Array:
-        if array.dtype == np.int64 and array.ndim <= 1 and array.size <= 8 and name not in fed:
+        if lists_sizes(array) and name not in fed:
             listed = [sizes.get(size, size) for size in array.ravel().tolist()]
             return np.array(listed, np.int64).reshape(array.shape)
         kept = [slice(sizes.get(size, size)) for size in array.shape[leading:]]

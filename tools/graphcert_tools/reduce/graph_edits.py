@@ -8,23 +8,21 @@ from typing import Any
 
 import msgspec
 import onnx
-from onnx import ModelProto, helper, inliner
+from onnx import ModelProto, helper
 
 from graphcert.cases.case import Case, Run
 from graphcert.cases.data import is_float
 from graphcert.cases.graph_builder import tensor_type
 from graphcert.interface import Optimizer, gradient_of
 from graphcert.interface.models import bodies, graphs_of, names_read
-from graphcert.models import all_nodes
+from graphcert.models import all_nodes, live_nodes, stored_tensors, with_functions_inlined
 from graphcert_tools.reduce.surgery import (
     Cutter,
     declared_values,
     dims_of,
     edited,
     forget_result_sizes,
-    live_nodes,
     mended,
-    stored_tensors,
 )
 
 Attempts = Iterator[Callable[[], Case | None]]
@@ -108,7 +106,7 @@ def bypass_nodes(case: Case) -> Attempts:
 def unwrap(case: Case) -> Attempts:
     """Inline the functions, and put a branch in the place of its If."""
     if case.model.functions:
-        yield lambda: mended(replace(case, model=inliner.inline_local_functions(case.model)))
+        yield lambda: mended(replace(case, model=with_functions_inlined(case.model)))
 
     def take(which: int, index: int, side: int, model: ModelProto) -> None:
         graph, nodes = list(graphs_of(model.graph))[which], list(graphs[which].node)

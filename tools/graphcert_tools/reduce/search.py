@@ -17,6 +17,7 @@ from graphcert.interface import BadInput, GraphcertError
 from graphcert.interface.models import check_model
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import CaseResult
+from graphcert.models import live_nodes
 from graphcert.oracle.cache import digest
 from graphcert_tools.reduce import data_edits, graph_edits, request_edits
 from graphcert_tools.reduce.failure import (
@@ -28,7 +29,7 @@ from graphcert_tools.reduce.failure import (
     with_answers,
 )
 from graphcert_tools.reduce.graph_edits import Attempts
-from graphcert_tools.reduce.surgery import Cutter, live_nodes, loops_agree
+from graphcert_tools.reduce.surgery import Cutter, loops_agree
 from graphcert_tools.universal_checks import universal_checks
 
 _CONTEXT_NODES = 64

@@ -1,6 +1,6 @@
 """Cuts nodes out of a case, and mends its inputs, outputs and request around the hole."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +11,6 @@ import numpy as np
 from onnx import (
     GraphProto,
     ModelProto,
-    TensorProto,
     ValueInfoProto,
     helper,
     numpy_helper,
@@ -23,7 +22,7 @@ from graphcert.cases.graph_builder import Ref, tensor_type
 from graphcert.interface import Array, Optimizer, Request
 from graphcert.interface.models import bodies, graphs_of, names_read
 from graphcert.interface.request import GRADIENT_PREFIX
-from graphcert.models import all_nodes
+from graphcert.models import all_nodes, stored_tensors
 from graphcert_tools.inner_values import inner_values
 
 _SHAPE_LIKE_ELEMENTS = 8
@@ -95,7 +94,7 @@ class Cutter:
     def _is_constant(self, name: str) -> bool:
         """Shapes and axes are better as constants, since passes need to know them."""
         first, *others = self._in_each_run(name)
-        if first.dtype == np.int64 and first.ndim <= 1 and first.size <= _SHAPE_LIKE_ELEMENTS:
+        if lists_sizes(first):
             return all(np.array_equal(other, first) for other in others)
         return name not in self._varying
 
@@ -116,27 +115,14 @@ def edited(case: Case, edit: Callable[[ModelProto], object]) -> Case:
     return mended(replace(case, model=model))
 
 
-def live_nodes(graph: GraphProto, wanted: Iterable[str]) -> list[int]:
-    """The positions of the nodes that these values depend on."""
-    needed, live = set(wanted), []
-    for index in reversed(range(len(graph.node))):
-        if needed.intersection(graph.node[index].output):
-            needed.update(names_read(graph.node[index]))
-            live.append(index)
-    return live[::-1]
-
-
 def declared_values(model: ModelProto) -> Iterator[ValueInfoProto]:
     for graph in graphs_of(model.graph):
         yield from (*graph.input, *graph.output, *graph.value_info)
 
 
-def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    for graph in graphs_of(model.graph):
-        yield from graph.initializer
-    for node in all_nodes(model):
-        if node.op_type == "Constant":
-            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+def lists_sizes(array: Array) -> bool:
+    """Whether it looks like a shape, or a list of axes."""
+    return bool(array.dtype == np.int64 and array.ndim <= 1 and array.size <= _SHAPE_LIKE_ELEMENTS)
 
 
 def dims_of(value: ValueInfoProto) -> Any:
