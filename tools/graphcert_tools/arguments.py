@@ -1,4 +1,4 @@
-"""Types for command-line arguments."""
+"""Command-line arguments that several commands have."""
 
 import argparse
 from collections.abc import Callable
@@ -16,8 +16,19 @@ def positive(kind: type[_N]) -> Callable[[str], _N]:
     return number
 
 
-def named_size(text: str) -> tuple[str, int]:
+def _named_size(text: str) -> tuple[str, int]:
     name, _, number = text.rpartition("=")
     if not (name and number.isdecimal() and len(number) < 18):
         raise argparse.ArgumentTypeError(f"takes NAME=N, as in batch=2, not {text!r}")
     return name, int(number)
+
+
+def add_size_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--size",
+        type=_named_size,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="a symbolic size; may be repeated. Those left out get small defaults",
+    )

@@ -6,7 +6,13 @@ from graphcert.analysis.facts import facts_of
 from graphcert.analysis.optimum import Problem, SearchTooLarge, least_peak
 from graphcert.analysis.steps import label
 from graphcert.checks.base import Check, Evidence, Held, NothingToCheck, Violation
-from graphcert.checks.bounds import ORDER_AND_ORIGINS, forward_positions, listed, require_shown
+from graphcert.checks.bounds import (
+    ORDER_AND_BUFFERS,
+    ORDER_AND_ORIGINS,
+    forward_positions,
+    listed,
+    require_shown,
+)
 from graphcert.interface import Capability
 
 
@@ -141,7 +147,7 @@ class ReadersAreNear(Check, frozen=True):
 class UpdatesFollowReads(Check, frozen=True):
     """A step that writes over a weight comes after every other reader of that weight."""
 
-    shows = (Capability.PLAN_ORDER, Capability.PLAN_BUFFERS)
+    shows = ORDER_AND_BUFFERS
 
     def judge(self, evidence: Evidence) -> Held:
         facts = facts_of(evidence.plan)

@@ -8,7 +8,7 @@ from graphcert.analysis.facts import facts_of
 from graphcert.analysis.relations import relations
 from graphcert.analysis.steps import label
 from graphcert.checks.base import Check, Evidence, NothingToCheck, Violation
-from graphcert.checks.bounds import Bounded, listed
+from graphcert.checks.bounds import ORDER_AND_ORIGINS, Bounded, listed
 from graphcert.interface import Capability, Step
 from graphcert.interface.plan import Role
 
@@ -57,7 +57,7 @@ class StepsPerNode(Check, frozen=True):
 class Relations(Check, frozen=True):
     """How many steps have each relation to the loss."""
 
-    shows = (Capability.PLAN_ORDER, Capability.PLAN_ORIGINS)
+    shows = ORDER_AND_ORIGINS
 
     counts: Mapping[str, int]
 
@@ -68,7 +68,7 @@ class Relations(Check, frozen=True):
 class RerunsFeedTheBackwardPass(Check, frozen=True):
     """Each recomputed step is ToFromLoss: the backward pass reads it, and it needs no gradient."""
 
-    shows = (Capability.PLAN_ORDER, Capability.PLAN_ORIGINS)
+    shows = ORDER_AND_ORIGINS
 
     def judge(self, evidence: Evidence) -> None:
         reruns = [pair for pair in _related(evidence) if pair[0].role == "recompute"]
@@ -82,7 +82,7 @@ class RerunsFeedTheBackwardPass(Check, frozen=True):
 class BackwardPassUnchanged(Check, frozen=True):
     """There are as many FromLoss steps as there are without recompute."""
 
-    shows = (Capability.PLAN_ORDER, Capability.PLAN_ORIGINS)
+    shows = ORDER_AND_ORIGINS
 
     def judge(self, evidence: Evidence) -> None:
         seen = evidence.under(evidence.case.request.replace(recompute="none"))

@@ -9,6 +9,8 @@ from typing import Literal
 
 import msgspec
 
+from graphcert.interface.schemas import schema_of
+
 PLAN_VERSION = 1
 
 Role = Literal["forward", "recompute", "gradient", "update", "other"]
@@ -109,12 +111,9 @@ class Plan(msgspec.Struct, frozen=True):
 
 def json_schema() -> str:
     """The text of docs/plan-1.schema.json."""
-    schema = msgspec.json.schema(Plan)
-    root = schema["$defs"].pop(schema.pop("$ref").rpartition("/")[2])
-    root["properties"]["version"] = {"const": PLAN_VERSION, "default": PLAN_VERSION}
-    head = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    whole = head | root | {"title": f"graphcert plan, version {PLAN_VERSION}"} | schema
-    return msgspec.json.format(msgspec.json.encode(whole)).decode()
+    schema = schema_of(Plan, f"graphcert plan, version {PLAN_VERSION}")
+    schema["properties"]["version"] = {"const": PLAN_VERSION, "default": PLAN_VERSION}
+    return msgspec.json.format(msgspec.json.encode(schema)).decode()
 
 
 class Executed(_Fact, frozen=True):

@@ -74,7 +74,7 @@ def _forms(model: ModelProto, nodes: Sequence[NodeProto]) -> Iterator[str]:
 
 def detail_of(case: Case, rerun: str, plan: Plan | None) -> Detail:
     request = msgspec.json.encode(case.request, enc_hook=plain).decode()
-    return Detail(case.summary, rerun, _cut(request, 1500), _sketch(case), plan)
+    return Detail(case.summary, rerun, clipped(request, 1500), _sketch(case), plan)
 
 
 def plan_of(case: Case, engine: Engine) -> Plan | None:
@@ -105,7 +105,7 @@ def _sketch(case: Case) -> Sketch:
 def _node(node: NodeProto) -> Node:
     reads = list(dict.fromkeys([*node.input, *sorted(names_read(node))]))
     attributes = " ".join(f"{a.name}={_attribute_text(a)}" for a in node.attribute)
-    return Node(node.op_type, node.name, reads, list(node.output), _cut(attributes, 300))
+    return Node(node.op_type, node.name, reads, list(node.output), clipped(attributes, 300))
 
 
 def _attribute_text(attribute: AttributeProto) -> str:
@@ -134,5 +134,5 @@ def _type_name(element_type: int) -> str:
     return helper.tensor_dtype_to_np_dtype(element_type).name if element_type else "non-tensor"
 
 
-def _cut(text: str, limit: int) -> str:
+def clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"

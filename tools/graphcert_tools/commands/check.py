@@ -12,7 +12,7 @@ from graphcert.judge.explain import explain
 from graphcert.judge.runner import Judge
 from graphcert.judge.verdict import Outcome
 from graphcert.oracle.difference import is_judged
-from graphcert_tools.arguments import named_size
+from graphcert_tools.arguments import add_size_option
 from graphcert_tools.check.cases import base_case, variants, without_each_pass
 from graphcert_tools.check.feeds import complete_feeds, read_feeds
 from graphcert_tools.reduce.failure import Failure, cures
@@ -26,14 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", type=Path, metavar="MODEL", help="an .onnx file")
     add_engine_options(add)
     add("--inputs", type=Path, metavar="FILE.npz", help="feeds; any that it lacks are made up")
-    add(
-        "--size",
-        type=named_size,
-        action="append",
-        default=[],
-        metavar="NAME=N",
-        help="a symbolic size; may be repeated",
-    )
+    add_size_option(parser)
     add("--seed", type=int, default=0, help="for the feeds that are made up (default: 0)")
     add("--loss", metavar="OUTPUT", help="check one training step on this scalar output")
     add("--each-pass", action="store_true", help="also try with each of the backend's passes off")

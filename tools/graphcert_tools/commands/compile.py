@@ -24,7 +24,7 @@ from graphcert.judge.observation import BackendError
 from graphcert_ref.export.step import PRODUCER
 from graphcert_ref.importer.inputs import Inputs
 from graphcert_ref.ir import Type
-from graphcert_tools.arguments import named_size
+from graphcert_tools.arguments import add_size_option
 from graphcert_tools.check.feeds import complete_feeds
 from graphcert_tools.report.plan_page import plan_page
 from graphcert_tools.report.rendering import PAGE_MARK, write_page
@@ -36,14 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="an .onnx file")
     add_engine_options(add)
-    add(
-        "--size",
-        type=named_size,
-        action="append",
-        default=[],
-        metavar="NAME=N",
-        help="a symbolic size; may be repeated. Those left out get small defaults",
-    )
+    add_size_option(parser)
     add("--request", type=Path, metavar="FILE", help="a Request as JSON, which flags override")
     add("--html", type=Path, metavar="FILE", help="write a picture of the plan")
     add("--export", type=Path, metavar="FILE", help="write the whole step as standard ONNX")

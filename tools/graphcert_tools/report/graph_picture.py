@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
 
+from graphcert.report.describe import clipped
 from graphcert.report.records import Sketch
 
 BOX_HEIGHT = 34
@@ -68,7 +69,8 @@ def _connect(sketch: Sketch, rows: defaultdict[int, list[Box]]) -> list[tuple[Bo
 
     def add(kind: str, row: int, title: str, subtitle: str, tooltip: str = "") -> Box:
         tooltip = tooltip or f"{title} {subtitle}"
-        rows[row].append(Box(kind, row, _cut(title), _cut(subtitle), tooltip))
+        title, subtitle = (clipped(text, _LONGEST_LABEL) for text in (title, subtitle))
+        rows[row].append(Box(kind, row, title, subtitle, tooltip))
         return rows[row][-1]
 
     makers: dict[str, Box] = {}
@@ -121,7 +123,3 @@ def _path(chain: list[Box]) -> str:
         if lower.kind == "bend":
             words.append(f"v{BOX_HEIGHT}")
     return "".join(words)
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
