@@ -17,6 +17,7 @@ import graphcert_ref
 from graphcert import SGD, Request
 from graphcert.report.stream import read_report
 from graphcert_tools.cli import main
+from graphcert_tools.report.rendering import inline_markdown
 
 MARK = "__import__('pathlib').Path('../marked').touch()"
 NAME = f"../../</script><b x='\"'>`$(touch ../marked)`\n```\n'''\n{MARK}\n\"\"\"\\ %s {{0}} é\x1b"
@@ -96,3 +97,7 @@ def test_a_reproducer_and_its_reports():
     assert ElementTree.parse("results/junit.xml").find("testsuite").get("failures") == "1"
     (case,) = read_report(Path("results")).cases.values()
     assert {option, f"--fixtures-dir={out}"} <= set(shlex.split(case.detail.rerun))
+
+
+def test_inline_markdown_leaves_only_plain_names_alone():
+    assert inline_markdown("Relu_3 __x__ $y$ @me") == r"Relu_3 \_\_x\_\_ \$y\$ \@me"

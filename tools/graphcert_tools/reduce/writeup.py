@@ -18,6 +18,7 @@ from graphcert.models import all_nodes
 from graphcert.oracle.cache import digest
 from graphcert_tools.reduce.script import MAX_TEXT_BYTES, script
 from graphcert_tools.reduce.search import Reduction
+from graphcert_tools.report.rendering import inline_markdown
 
 _MAX_FEED_CHARACTERS = 2000
 _OWN_MODULE = (
@@ -64,16 +65,16 @@ def write_up(
     if case.model.ByteSize() <= MAX_TEXT_BYTES:
         extras["model.onnxtxt"] = onnx.printer.to_text(case.model) + "\n"
     paragraphs = [
-        f"# {_inline(title)}",
+        f"# {inline_markdown(title)}",
         _fenced(without_folders(explain(msgspec.structs.replace(reduction.result, id=case_id)))),
-        _inline(f"{cure_text(reduction)} {reduction.note}"),
+        inline_markdown(f"{cure_text(reduction)} {reduction.note}"),
         *_model_section(case, extras.get("model.onnxtxt")),
         "## To reproduce",
         "Run `python repro.py`. With graphcert installed, this judges the same case:",
         _fenced(shlex.join(["graphcert", "test", *choice.arguments(), "--fixtures=."]), "sh"),
         *[_OWN_MODULE] * choice.spec.startswith(("py:", "onnx:", "optimizer:")),
         f"Reduced {sizes(reduction)} by graphcert {version('graphcert')}, "
-        f"with onnx {version('onnx')}. Source: {_inline(source)}",
+        f"with onnx {version('onnx')}. Source: {inline_markdown(source)}",
     ]
     extras["report.md"] = "\n\n".join(paragraphs) + "\n"
     return encode_case(case, source, {name: text.encode() for name, text in extras.items()})
@@ -102,7 +103,3 @@ def _fenced(text: str, language: str = "text") -> str:
     """The fence is longer than any run of backticks in the text, which so cannot close it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-def _inline(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>&!#~|]|\b_|_\b)", r"\\\1", " ".join(text.split()))

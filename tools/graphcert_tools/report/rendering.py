@@ -11,6 +11,9 @@ from graphcert.interface.files import refuse_foreign, write_atomically
 PAGE_MARK = b"<!-- graphcert page -->"
 """Every page and summary opens with this comment, which lets us replace it later."""
 
+# An underscore between two letters or digits means nothing, and names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@!]|(?<![^\W_])_|_(?![^\W_])")
+
 
 def render(template: str, **values: object) -> str:
     return _environment().get_template(template).render(mark=PAGE_MARK.decode(), **values)
@@ -31,14 +34,14 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"inline": _inline_markdown, "block": _code_block}
+    environment.filters |= {"inline": inline_markdown, "block": _code_block}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 
-def _inline_markdown(text: object) -> str:
+def inline_markdown(text: object) -> str:
     """Text that stays text, on one line, even in a table."""
-    return re.sub(r"[\\`*_\[\]<>|&~#$@!]", r"\\\g<0>", " ".join(str(text).split()))
+    return _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
 
 
 def _code_block(text: str) -> str:
