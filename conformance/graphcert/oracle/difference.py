@@ -43,7 +43,7 @@ def is_judged(expected: Expected) -> bool:
     """False if every element is too ill-conditioned to judge."""
     if isinstance(expected.value, list):
         return not expected.value or any(map(is_judged, items_of(expected)))
-    return not np.size(expected.value) or bool(np.isfinite(expected.tolerance).any())
+    return not np.size(expected.value) or bool(np.isfinite(np.asarray(expected.tolerance)).any())
 
 
 def items_of(sequence: Expected) -> list[Expected]:

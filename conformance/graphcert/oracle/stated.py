@@ -67,4 +67,5 @@ def _widened(stated: Expected, derived: Expected) -> Expected:
         return Expected(stated.value, [np.asarray(item.tolerance) for item in items])
     if np.shape(stated.value) != np.shape(derived.value):
         return stated
-    return Expected(stated.value, np.asarray(np.maximum(stated.tolerance, derived.tolerance)))
+    wider = np.maximum(np.asarray(stated.tolerance), np.asarray(derived.tolerance))
+    return Expected(stated.value, np.asarray(wider))
