@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from graphcert.cases.case import Case
 from graphcert.interface import Description
+from graphcert.judge.runner import RUNS_CHECK
 from graphcert.judge.verdict import CaseResult
 from graphcert_tools.universal_checks import value_checks, with_universal_checks
 
@@ -12,7 +13,7 @@ from graphcert_tools.universal_checks import value_checks, with_universal_checks
 def with_another_budget(case: Case, result: CaseResult, backend: Description) -> Case | None:
     """The budget that the refusal names, which is the tightest there is, or else none at all."""
     budget = case.request.memory_budget
-    never_ran = all(v.outcome == "unsupported" or v.check == "Runs" for v in result.verdicts)
+    never_ran = all(v.outcome == "unsupported" or v.check == RUNS_CHECK for v in result.verdicts)
     refusal = result.verdicts[-1]
     if budget is None or not never_ran:
         return None

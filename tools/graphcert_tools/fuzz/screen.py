@@ -11,7 +11,7 @@ import numpy as np
 from graphcert.cases.case import Answer, Case, Expected
 from graphcert.fixtures.writing import is_inference
 from graphcert.judge.observation import Engine, Job, Observation
-from graphcert.judge.runner import Judge
+from graphcert.judge.runner import RUNS_CHECK, Judge
 from graphcert.judge.verdict import CaseResult
 from graphcert.oracle.derivation import strict_answers
 from graphcert.oracle.witness import forward_values
@@ -41,7 +41,7 @@ def judge_quickly(engine: Engine, case: Case) -> CaseResult:
         except Exception:  # the whole oracle meets the same error, and says what it means
             continue
         result = judge.judge(case.with_answers(answers))
-        if all(fault.check == "Runs" for fault in result.faults):
+        if all(fault.check == RUNS_CHECK for fault in result.faults):
             return result
     return judge.judge(case)
 

@@ -17,6 +17,7 @@ from graphcert.cases.case import Case, Expected
 from graphcert.fixtures.writing import expected_values, is_inference
 from graphcert.interface import Array, Description, Request
 from graphcert.judge.fitting import fit
+from graphcert.judge.runner import RUNS_CHECK
 from graphcert_tools.reduce.failure import Failure
 
 MAX_TEXT_BYTES = 1 << 17
@@ -98,7 +99,7 @@ raise SystemExit(bool(result.faults))
 
 
 def script(case: Case, failure: Failure, choice: EngineChoice, backend: Description) -> str:
-    standalone = failure.check in ("RightValues", "Runs") and _standalone(case, choice, backend)
+    standalone = failure.check in ("RightValues", RUNS_CHECK) and _standalone(case, choice, backend)
     return standalone or _THROUGH_THE_KIT.format(spec=choice.spec, options=dict(choice.options))
 
 
