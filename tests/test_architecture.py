@@ -86,3 +86,15 @@ def test_the_cache_of_expected_values_is_keyed_by_all_that_the_oracle_imports(mo
         *(f"graphcert.interface.{m}" for m in ("errors", "files")),
     }
     assert used - keyed == only_plumbing
+
+
+def test_the_references_folders_form_no_cycle(modules):
+    needs = {}
+    for name, tree in modules.items():
+        if name.startswith("graphcert_ref."):
+            targets = (target.split(".") for target in imported(module_level(tree)))
+            folder = name.split(".")[1]
+            found = {parts[1] for parts in targets if parts[0] == "graphcert_ref"}
+            needs.setdefault(folder, set()).update(found - {folder})
+    order = list(TopologicalSorter(needs).static_order())
+    assert order.index("ir") < order.index("ops") < order.index("passes") < order.index("program")

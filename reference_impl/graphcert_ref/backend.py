@@ -6,8 +6,8 @@ from onnx import ModelProto
 
 from graphcert.interface import Backend, Capability, Request
 from graphcert_ref.compiler import OPTIONAL_PASSES
+from graphcert_ref.engines import EngineName, check_engine
 from graphcert_ref.program import Program, compile
-from graphcert_ref.runtime.choice import EngineName, check_engine
 
 
 class ReferenceBackend(Backend):

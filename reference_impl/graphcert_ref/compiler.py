@@ -57,8 +57,6 @@ class Compilation(NamedTuple):
     module: Module
     seconds: dict[str, float]
     """Wall time by pass."""
-    remarks: list[str]
-    """The decisions that are not about one node."""
 
 
 def passes_for(request: Request) -> list[Pass]:
@@ -148,7 +146,7 @@ def compile_module(
                     _verify_after(step, module)
             start = time.perf_counter()
     _check_size(module.main.arena_bytes)
-    return Compilation(module, seconds, log.general)
+    return Compilation(module, seconds)
 
 
 def _verify_after(step: Pass, module: Module) -> None:

@@ -13,6 +13,7 @@ from graphcert.interface import Array, BadInput, Executed, Optimizer, Plan, Requ
 from graphcert.interface.errors import unknown_name
 from graphcert.interface.request import well_typed
 from graphcert_ref.compiler import Compilation, check_switches, compile_module
+from graphcert_ref.engines import EngineName, check_engine, first_jit_run, new_engine
 from graphcert_ref.importer.exporters import ready_to_train
 from graphcert_ref.importer.inputs import Inputs
 from graphcert_ref.importer.model import ModelSource, open_model
@@ -20,7 +21,6 @@ from graphcert_ref.importer.module import Importer
 from graphcert_ref.ir import Module, Type
 from graphcert_ref.ir.text import to_text
 from graphcert_ref.passes.updates import moments_for, step_for
-from graphcert_ref.runtime.choice import EngineName, check_engine, first_jit_run, new_engine
 from graphcert_ref.runtime.executor import Executor
 from graphcert_ref.runtime.frame import new_arena
 from graphcert_ref.runtime.plan import plan_of
@@ -124,7 +124,7 @@ class Program(interface.Program):
         return self._variant().plan
 
     def compilation(self) -> Compilation:
-        """The IR, the time that each pass took, and the passes' general remarks."""
+        """The IR, and the time that each pass took."""
         return self._variant().compilation
 
     def text(self) -> str:

@@ -12,13 +12,13 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from graphcert.interface import Array, BadInput, Optimizer, Request
 from graphcert.interface.errors import unknown_name
 from graphcert.interface.models import graphs_of
+from graphcert_ref.engines import EngineName
 from graphcert_ref.importer.exporters import with_parameters_apart
 from graphcert_ref.importer.model import ModelSource, open_model, opsets_of, to_dtype
 from graphcert_ref.importer.weights import reasons_to_freeze
 from graphcert_ref.ir import Names
 from graphcert_ref.ir.node import is_float
 from graphcert_ref.program import compile
-from graphcert_ref.runtime.choice import EngineName
 
 Loss = Literal["cross_entropy", "mse", "l1"]
 IGNORED_LABEL = -100

@@ -10,14 +10,12 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from graphcert.interface import Array
-from graphcert_ref.ir import Graph, Node, Type, Value
+from graphcert_ref.ir import Node, Type, Value
 from graphcert_ref.ir.graph import ITERATION
 from graphcert_ref.ops.definition import Backward, NoGradient, Op, Trait
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.foreign import put, take
 from graphcert_ref.ops.registry import op
-from graphcert_ref.passes.autodiff import backpropagate
-from graphcert_ref.passes.prune import prune
 
 
 class Runner(Protocol):
@@ -78,28 +76,9 @@ class If(Control, frozen=True):
         results = g.emit(backward, *at.inputs, *grads.values())
         node = results[0].value.producer
         assert node is not None
-        node.graphs = tuple(_backward_branch(graph, grads, wanted) for graph in at.node.graphs)
+        node.graphs = tuple(at.backward_branch(graph, grads, wanted) for graph in at.node.graphs)
         by_operand = dict(zip(wanted, results, strict=True))
         return [by_operand.get(i) for i in range(len(at.inputs))]
-
-
-def _backward_branch(forward: Graph, grads: dict[int, Tensor], wanted: list[int]) -> Graph:
-    """Run the branch again, since its inner values do not outlive it, and then go back."""
-    graph = forward.copy()
-    targets = [graph.inputs[i - 1] for i in wanted]
-    seeds = [
-        (graph.outputs[i], graph.value("grad", grad.value.type, "outer"))
-        for i, grad in grads.items()
-    ]
-    graph.inputs += [seed for _, seed in seeds]
-    found = backpropagate(graph, seeds, targets)
-    g = Emitter(graph)
-    graph.set_outputs(found.get(x) or g.full(x.shape, 0, x.dtype).value for x in targets)
-    prune(graph)
-    for inner in graph.walk():
-        for node in inner.nodes:
-            node.role, node.mark, node.stage = "gradient", None, None
-    return graph
 
 
 @op()

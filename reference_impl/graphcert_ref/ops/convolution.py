@@ -6,9 +6,7 @@ from math import prod
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Shape, Type, Value
-from graphcert_ref.kernels.blocks import (
-    wide,
-)
+from graphcert_ref.kernels.blocks import wide
 from graphcert_ref.kernels.convolution import Convolution
 from graphcert_ref.kernels.machine import Machine, plus
 from graphcert_ref.kernels.windows import Window

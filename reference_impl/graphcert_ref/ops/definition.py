@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphcert.interface import Array
-from graphcert_ref.ir import Layout, Node, Type, Value
+from graphcert_ref.ir import Graph, Layout, Node, Type, Value
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.source import Source
 
@@ -54,6 +54,8 @@ class Backward(NamedTuple):
     wanted: Sequence[bool]
     """For each operand. A rule may ignore this: gradients that nobody wants are dropped."""
     node: Node
+    backward_branch: Callable[[Graph, dict[int, Tensor], list[int]], Graph]
+    """Differentiates a branch of an If, given its results' gradients and the operands wanted."""
 
     @property
     def grad(self) -> Tensor:

@@ -8,16 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcert_ref.kernels.blocks import (
-    wide,
-)
+from graphcert_ref.kernels.blocks import wide
 from graphcert_ref.ops.definition import Results
 from graphcert_ref.ops.emitter import Emitter, Tensor
-from graphcert_ref.ops.kinds import (
-    broadcast,
-    cast,
-    expand_to,
-)
+from graphcert_ref.ops.kinds import broadcast, cast, expand_to
 from graphcert_ref.ops.registry import loads
 from graphcert_ref.ops.source import Source
 

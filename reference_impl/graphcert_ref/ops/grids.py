@@ -7,17 +7,10 @@ from math import prod
 
 import numpy as np
 
-from graphcert_ref.kernels.blocks import (
-    FLOATS,
-    wide,
-)
+from graphcert_ref.kernels.blocks import FLOATS, wide
 from graphcert_ref.ops.definition import Results
 from graphcert_ref.ops.emitter import Emitter, Tensor
-from graphcert_ref.ops.kinds import (
-    along,
-    cast,
-    one_of,
-)
+from graphcert_ref.ops.kinds import along, cast, one_of
 from graphcert_ref.ops.registry import loads
 from graphcert_ref.ops.source import Declined, Source
 from graphcert_ref.ops.views import narrow

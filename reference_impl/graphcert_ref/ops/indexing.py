@@ -10,10 +10,7 @@ import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Layout, Node, Shape, Type, Value
-from graphcert_ref.kernels.blocks import (
-    FLOATS,
-    wide,
-)
+from graphcert_ref.kernels.blocks import FLOATS, wide
 from graphcert_ref.ops.definition import Backward, Op, Results, Trait, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.kinds import (

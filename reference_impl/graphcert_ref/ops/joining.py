@@ -11,13 +11,7 @@ from graphcert_ref.ir import Node, Shape, Type, Value
 from graphcert_ref.kernels.resampling import Taps
 from graphcert_ref.ops.definition import Backward, Op, Results, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
-from graphcert_ref.ops.kinds import (
-    axis_of,
-    cast,
-    common_dtype,
-    one_of,
-    resized,
-)
+from graphcert_ref.ops.kinds import axis_of, cast, common_dtype, one_of, resized
 from graphcert_ref.ops.registry import op
 from graphcert_ref.ops.source import Source
 from graphcert_ref.ops.views import Slice, narrow

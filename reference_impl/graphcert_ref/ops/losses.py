@@ -7,9 +7,7 @@ import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Type, Value
-from graphcert_ref.kernels.blocks import (
-    wide,
-)
+from graphcert_ref.kernels.blocks import wide
 from graphcert_ref.ops.definition import Backward, Op, Results, Trait, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.indexing import gather_elements

@@ -8,9 +8,7 @@ import numpy as np
 from onnx import helper
 
 from graphcert_ref.ir import Node, Shape, Type, Value
-from graphcert_ref.kernels.blocks import (
-    wide,
-)
+from graphcert_ref.kernels.blocks import wide
 from graphcert_ref.ops.definition import Backward, NoGradient, Results, Trait, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.kinds import Formula, Rows, axis_of, broadcast, cast, expand_to, resized

@@ -8,9 +8,7 @@ import numpy as np
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Type, Value
 from graphcert_ref.kernels import pooling, primitives
-from graphcert_ref.kernels.blocks import (
-    wide,
-)
+from graphcert_ref.kernels.blocks import wide
 from graphcert_ref.kernels.machine import Machine
 from graphcert_ref.kernels.resampling import Taps
 from graphcert_ref.kernels.windows import Window

@@ -12,20 +12,11 @@ import numpy as np
 from graphcert.interface import Array
 from graphcert_ref.ir import Layout, Node, Shape, Type, Value
 from graphcert_ref.ir.graph import ITERATION, MICRO_BATCH, SEED
-from graphcert_ref.kernels.blocks import (
-    blocks,
-    part,
-    wide,
-    widened,
-)
+from graphcert_ref.kernels.blocks import blocks, part, wide, widened
 from graphcert_ref.ops.constants import chosen_dtype, number
 from graphcert_ref.ops.definition import Backward, Op, Results, Trait
 from graphcert_ref.ops.emitter import Emitter, Tensor
-from graphcert_ref.ops.kinds import (
-    NUMPY,
-    along,
-    cast,
-)
+from graphcert_ref.ops.kinds import NUMPY, along, cast
 from graphcert_ref.ops.registry import loads, op
 from graphcert_ref.ops.source import Source
 

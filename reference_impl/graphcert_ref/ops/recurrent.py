@@ -7,20 +7,13 @@ import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Type, Value
-from graphcert_ref.kernels.blocks import (
-    wide,
-)
+from graphcert_ref.kernels.blocks import wide
 from graphcert_ref.ops import activations, cells
 from graphcert_ref.ops.cells import Cell, joined, span, turned
 from graphcert_ref.ops.definition import Backward, Op, Results, Trait
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.functions import Function, Tanh
-from graphcert_ref.ops.kinds import (
-    NUMPY,
-    along,
-    cast,
-    one_of,
-)
+from graphcert_ref.ops.kinds import NUMPY, along, cast, one_of
 from graphcert_ref.ops.registry import loads, op
 from graphcert_ref.ops.source import Source
 

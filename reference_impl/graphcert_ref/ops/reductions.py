@@ -10,23 +10,13 @@ from onnx import TensorProto
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Shape, Type, Value
 from graphcert_ref.kernels import primitives
-from graphcert_ref.kernels.blocks import (
-    FLOATS,
-    blocks,
-    part,
-    wide,
-)
+from graphcert_ref.kernels.blocks import FLOATS, blocks, part, wide
 from graphcert_ref.ops.constants import number
 from graphcert_ref.ops.definition import Backward, Op, Results, Trait, Writer
 from graphcert_ref.ops.elementwise import truncated_quotient
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.functions import ResultFunction, Staircase
-from graphcert_ref.ops.kinds import (
-    Rows,
-    axis_of,
-    cast,
-    expand_to,
-)
+from graphcert_ref.ops.kinds import Rows, axis_of, cast, expand_to
 from graphcert_ref.ops.registry import loads, op
 from graphcert_ref.ops.source import Source
 

@@ -7,10 +7,7 @@ import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Type, Value
-from graphcert_ref.kernels.blocks import (
-    FLOATS,
-    wide,
-)
+from graphcert_ref.kernels.blocks import FLOATS, wide
 from graphcert_ref.kernels.resampling import (
     Taps,
     filter_taps,

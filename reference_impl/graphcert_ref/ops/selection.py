@@ -6,10 +6,7 @@ import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Type, Value
-from graphcert_ref.kernels.blocks import (
-    blocks,
-    widened,
-)
+from graphcert_ref.kernels.blocks import blocks, widened
 from graphcert_ref.ops.constants import number
 from graphcert_ref.ops.definition import Backward, Op, Results, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor

@@ -8,9 +8,7 @@ import msgspec
 from graphcert_ref.ir import Shape
 from graphcert_ref.kernels.windows import Window
 from graphcert_ref.ops.definition import Op
-from graphcert_ref.ops.kinds import (
-    one_of,
-)
+from graphcert_ref.ops.kinds import one_of
 from graphcert_ref.ops.source import Source
 
 # With automatic padding, whether the odd cell goes in front.

@@ -1,6 +1,5 @@
 """The ops that change stored values: optimizer steps, accumulation and running statistics."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,9 +8,10 @@ import numpy as np
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Type, Value
 from graphcert_ref.ir.graph import UPDATES
+from graphcert_ref.kernels.blocks import blocks
 from graphcert_ref.ops.definition import Op, Results, Trait
 from graphcert_ref.ops.emitter import Emitter, Tensor
-from graphcert_ref.ops.kinds import NUMPY
+from graphcert_ref.ops.kinds import NUMPY, cast
 from graphcert_ref.ops.registry import op
 
 _BLOCK = 1 << 14
@@ -32,7 +32,7 @@ class Assign(Op, frozen=True):
         out[...] = new
 
     def expand(self, g: Emitter, old: Tensor, new: Tensor) -> Results:
-        return _cast(g, new, old.dtype)
+        return cast(new, old.dtype)
 
 
 @op()
@@ -45,7 +45,7 @@ class Accumulate(Assign, frozen=True):
         np.add(old, new, out=out)
 
     def expand(self, g: Emitter, old: Tensor, new: Tensor) -> Results:
-        return old + _cast(g, new, old.dtype)
+        return old + cast(new, old.dtype)
 
 
 class Settings(NamedTuple):
@@ -103,7 +103,7 @@ class Update(Op, frozen=True):
         scheduled = self.schedule(s, done, min(done, 1))
         dtype = working_dtype(w.dtype)
         results = out if moments else (out,)
-        for block in _blocks(w.shape):
+        for block in blocks(w.shape, elements=_BLOCK):
             operands = (x[block].astype(dtype, copy=False) for x in (w, grad, *moments))
             contents = self.formula(NUMPY, s, scheduled, *operands)
             for result, content in zip(results, contents, strict=True):
@@ -114,11 +114,11 @@ class Update(Op, frozen=True):
     ) -> Results:
         assert settings.value.data is not None
         s, dtype = Settings(*settings.value.data.tolist()), working_dtype(w.dtype)
-        done = _cast(g, g.Gather(clock, g.constant(UPDATES, np.int64), axis=0), np.dtype(float))
-        scheduled = self.schedule(s, done, _cast(g, done > 0, done.dtype))
-        operands = (_cast(g, x, dtype) for x in (w, grad, *moments))
-        new, *rest = self.formula(g, s, [_cast(g, x, dtype) for x in scheduled], *operands)
-        return [_cast(g, new, w.dtype), *rest]
+        done = cast(g.Gather(clock, g.constant(UPDATES, np.int64), axis=0), np.dtype(float))
+        scheduled = self.schedule(s, done, cast(done > 0, done.dtype))
+        operands = (cast(x, dtype) for x in (w, grad, *moments))
+        new, *rest = self.formula(g, s, [cast(x, dtype) for x in scheduled], *operands)
+        return [cast(new, w.dtype), *rest]
 
 
 @op()
@@ -173,14 +173,3 @@ class AdamUpdate(Update, frozen=True):
         first = moments[0] * s.beta1 + grad * (1 - s.beta1)
         second = moments[1] * s.beta2 + grad * grad * (1 - s.beta2)
         return w - first * step_size / (m.Sqrt(second) / correction + s.eps), first, second
-
-
-def _cast(g: Emitter, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    return x if x.dtype == dtype else g.Cast(x, to=dtype)
-
-
-def _blocks(shape: tuple[int, ...]) -> list[Any]:
-    if math.prod(shape) <= _BLOCK:
-        return [...]
-    rows = max(1, _BLOCK // math.prod(shape[1:]))
-    return [slice(start, start + rows) for start in range(0, shape[0], rows)]

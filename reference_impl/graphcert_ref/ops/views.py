@@ -10,12 +10,7 @@ from graphcert.interface import Array
 from graphcert_ref.ir import Node, Shape, Type, Value
 from graphcert_ref.ops.definition import Backward, Op, Results, Writer
 from graphcert_ref.ops.emitter import Emitter, Tensor
-from graphcert_ref.ops.kinds import (
-    View,
-    axis_of,
-    broadcast,
-    one_of,
-)
+from graphcert_ref.ops.kinds import View, axis_of, broadcast, one_of
 from graphcert_ref.ops.registry import loads, op
 from graphcert_ref.ops.source import Source
 

@@ -20,8 +20,6 @@ class Allocate(Pass):
     def run(self, module: Module, log: Decisions) -> None:
         for graph in module.graphs():
             _allocate(graph)
-        main = module.main
-        log.record(None, f"the arena has {main.arena_bytes} bytes; the peak is {main.peak_bytes}")
 
 
 def _allocate(graph: Graph) -> None:

@@ -13,6 +13,7 @@ from graphcert_ref.ops import registry
 from graphcert_ref.ops.definition import Backward, NoGradient, Op, Trait
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.passes.base import Decisions, Pass
+from graphcert_ref.passes.prune import prune
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,11 @@ def _apply_rule(
 ) -> list[tuple[Value, Value]]:
     g = Emitter(graph, _template(node, loss_stage, named=True))
     incoming = [None if grad is None else Tensor(g, grad) for grad in grads]
-    at = Backward(g.tensors(node.inputs), g.tensors(node.outputs), incoming, wanted, node)
+    operands, results = g.tensors(node.inputs), g.tensors(node.outputs)
+    at = Backward(operands, results, incoming, wanted, node, _backward_branch)
     first_new = len(graph.nodes)
     try:
-        results = node.op.gradient(g, at)
+        parts = node.op.gradient(g, at)
     except NoGradient as missing:
         reason = f": {missing}" if str(missing) else ""
         raise Unsupported(
@@ -132,7 +134,7 @@ def _apply_rule(
         ) from None
     found = [
         (value, result.value)
-        for value, result, is_wanted in zip(node.inputs, results, wanted, strict=False)
+        for value, result, is_wanted in zip(node.inputs, parts, wanted, strict=False)
         if is_wanted and result is not None
     ]
     for value, part in found:
@@ -172,3 +174,22 @@ def _template(forward: Node | None, loss_stage: int | None, named: bool) -> Node
                     outline_tag=hint.outline_tag, exclude_patterns=hint.exclude_patterns
                 )
     return like
+
+
+def _backward_branch(forward: Graph, grads: dict[int, Tensor], wanted: list[int]) -> Graph:
+    """Run the branch again, since its inner values do not outlive it, and then go back."""
+    graph = forward.copy()
+    targets = [graph.inputs[i - 1] for i in wanted]
+    seeds = [
+        (graph.outputs[i], graph.value("grad", grad.value.type, "outer"))
+        for i, grad in grads.items()
+    ]
+    graph.inputs += [seed for _, seed in seeds]
+    found = backpropagate(graph, seeds, targets)
+    g = Emitter(graph)
+    graph.set_outputs(found.get(x) or g.full(x.shape, 0, x.dtype).value for x in targets)
+    prune(graph)
+    for inner in graph.walk():
+        for node in inner.nodes:
+            node.role, node.mark, node.stage = "gradient", None, None
+    return graph

@@ -8,15 +8,9 @@ from graphcert_ref.ir import Module, Node
 class Decisions:
     """Why the passes did what they did. A node's reasons become the notes of its plan step."""
 
-    def __init__(self) -> None:
-        self.general: list[str] = []
-
-    def record(self, node: Node | None, reason: str) -> None:
-        """Give a reason such as "not in place: h2 is an anchor". None means the whole module."""
-        if node is None:
-            self.general.append(reason)
-        else:
-            node.notes += (reason,)
+    def record(self, node: Node, reason: str) -> None:
+        """Give a reason such as "not in place: h2 is an anchor"."""
+        node.notes += (reason,)
 
 
 class Pass(ABC):

@@ -9,6 +9,8 @@ from graphcert_ref.passes.prune import has_effect
 
 _SMALL_CONSTANT = 256
 """Constants of up to this many bytes are compared by content."""
+_MOST_ORIGINS = 1000
+"""Keeps the pass linear on a huge fan of equal nodes."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,6 @@ class MergeDuplicates(Pass):
                 kept.origins = tuple(dict.fromkeys((*kept.origins, *dropped.origins)))
                 log.record(kept, f"also stands for its duplicate {dropped.name or dropped.op.name}")
         graph.nodes = [node for node in graph.nodes if not node.is_removed]
-
-
-_MOST_ORIGINS = 1000
-"""Keeps the pass linear on a huge fan of equal nodes."""
 
 
 def _may_merge(node: Node) -> bool:

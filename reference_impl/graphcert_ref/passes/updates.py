@@ -34,7 +34,6 @@ class Updates(Pass):
         for name in module.trainable:
             weight = module.weights[name]
             if weight not in module.gradients:
-                log.record(None, f"{name} is not updated: it does not lead to the loss")
                 continue
             op, settings = step_for(request, name)
             if settings not in shared:

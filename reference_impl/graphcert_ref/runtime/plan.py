@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -167,7 +168,7 @@ def _moves_no_data(node: Node) -> bool:
     operand, result = node.inputs[0].place, node.output.place
     if operand is None or result is None or operand.buffer is not result.buffer:
         return False
-    inside = select_layout(result.layout, lambda whole: whole[*slots[0], ...])
+    inside = select_layout(result.layout, itemgetter((*slots[0], ...)))
     return inside is not None and 0 not in inside.shape and inside.offset == operand.layout.offset
 
 

@@ -18,7 +18,7 @@ import onnx
 import graphcert_ref
 from graphcert.interface import SGD, Request
 from graphcert.worker.memory import measure_peak
-from graphcert_ref.runtime.choice import EngineName
+from graphcert_ref.engines import EngineName
 from graphcert_tools.bench.exports import model_and_feeds
 from graphcert_tools.bench.sizes import LEARNING_RATE
 

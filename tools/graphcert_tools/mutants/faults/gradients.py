@@ -96,7 +96,7 @@ slip(
 slip(
     "gradients/if-first-result",
     "Only the first result of an If passes its gradient back.",
-    "ops.control:_backward_branch",
+    "passes.autodiff:_backward_branch",
     "backpropagate(graph, seeds, targets)",
     "backpropagate(graph, seeds[:1], targets)",
 )
