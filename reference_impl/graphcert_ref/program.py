@@ -1,6 +1,7 @@
 """A compiled model: its weights, and a plan for each set of feed shapes."""
 
 import functools
+import threading
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
@@ -69,7 +70,7 @@ class Program(interface.Program):
         self._variants: OrderedDict[tuple[tuple[str, Type], ...], _Variant] = OrderedDict()
         self._types = None if self._inputs.symbolic else self._inputs.declared
         self._latest_run: Executor | None = None
-        self._arena = new_arena(0)
+        self._arena, self._running = new_arena(0), threading.Lock()
         if self._types is not None:
             self._variant()
 
@@ -107,11 +108,12 @@ class Program(interface.Program):
             raise BadInput(f"a program that stops after {self.request.stop_after!r} cannot run")
         if not isinstance(feeds, Mapping):
             raise BadInput(f"feeds must map input names to arrays, not be a {type(feeds).__name__}")
-        self._types, contents = self._inputs.check(feeds)
-        variant = self._variant()
-        self._reserve(variant.compilation.module.main.arena_bytes)
-        self._latest_run = variant.next_executor(self._arena)
-        return self._latest_run.run(contents)
+        with self._running:
+            self._types, contents = self._inputs.check(feeds)
+            variant = self._variant()
+            self._reserve(variant.compilation.module.main.arena_bytes)
+            self._latest_run = variant.next_executor(self._arena)
+            return self._latest_run.run(contents)
 
     def _reserve(self, size: int) -> None:
         """All plans run in one arena, so that many feed shapes need no more than the largest."""

@@ -1,6 +1,7 @@
 """Optimizers, batches, anchors, state and export, on one small network."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -204,3 +205,15 @@ def test_the_plans_for_several_shapes_share_their_memory():
     finally:
         tracemalloc.stop()
     assert held < 1.5 * program.plan().peak_bytes
+
+
+def test_runs_from_several_threads_take_turns():
+    proto = model(
+        "g (float[N,64] x) => (y) { h = MatMul(x, w) y = MatMul(h, w) }", w=floats(64, 64)
+    )
+    program = graphcert_ref.compile(proto, engine="numpy")
+    batches = [{"x": floats(500 + seed % 2, 64, seed=seed)} for seed in range(8)] * 25
+    wanted = [program.run(feeds) for feeds in batches]
+    with ThreadPoolExecutor(4) as pool:
+        for found, alone in zip(pool.map(program.run, batches), wanted, strict=True):
+            assert_same(found, alone, atol=1e-4)
