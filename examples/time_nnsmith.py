@@ -3,6 +3,7 @@
 Usage: python time_nnsmith.py SECONDS
 
 Run it with a Python that has nnsmith, torch and onnxruntime, and with `graphcert` on the PATH.
+NNSmith 0.1.0 fails with z3 5, and works with `z3-solver==4.12.2.0` and `setuptools<80`.
 The first run also waits for NNSmith to find out which ops it can use; that is not timed.
 """
 

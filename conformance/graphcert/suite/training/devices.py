@@ -99,6 +99,18 @@ def devices_unknown_size(g: CaseBuilder, passes: Mapping[str, Any]) -> None:
     g.check(CrossesDevicesByCopies("TRN-12", needs=DEVICES))
 
 
+@case("training/devices-cut-a-pattern", rule="TRN-6", cut=[2, 3, 5])
+def devices_cut_a_pattern(g: CaseBuilder, cut: int) -> None:
+    """The six ops of a log-softmax lie on two devices, so they cannot become one step."""
+    x = g.input("x", F32, (2, 4))
+    shifted = g.Sub(x, g.ReduceMax(x, [-1]))
+    g.output(g.Sub(shifted, g.Log(g.ReduceSum(g.Exp(shifted), [-1]))))
+    places = {node.name: int(at >= cut) for at, node in enumerate(g.nodes)}
+    for node, device in places.items():
+        g.hint(node, device=device)
+    g.check(Placed("TRN-6", places=places, needs=DEVICES))
+
+
 @case("training/weight-on-two-devices", rule="TRN-6", passes=OTHER_PASSES)
 def weight_on_two_devices(g: CaseBuilder, passes: Mapping[str, Any]) -> None:
     """The second device must see each update, and its gradient must come home."""

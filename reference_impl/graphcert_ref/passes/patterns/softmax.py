@@ -18,6 +18,8 @@ def _recognise_log_softmax(graph: Graph, node: Node) -> Sequence[Node] | None:
     for op in ("Log", "ReduceSum", "Exp", "Sub", "ReduceMax"):
         if (part := inner(chain[-1], op, "LogSoftmax")) is None:
             return None
+        if (part.device, part.stage) != (node.device, node.stage):
+            return None
         parts.append(part)
         chain.append(part.inputs[-1])
     _, total, _, shift, greatest = parts
