@@ -17,7 +17,7 @@ from graphcert.checks.placement import CrossesDevicesByCopies, Placed
 from graphcert.checks.plan import PlanHoldsLatestRun, PlanIsTight
 from graphcert.checks.reruns import Recomputed
 from graphcert.checks.steps import Steps
-from graphcert.interface import Capability, Description, Hint
+from graphcert.interface import Capability, Description, Hint, Request
 from graphcert.interface.models import bodies
 
 _ELEMENTWISE = frozenset({"Abs", "Add", "Exp", "Mul", "Neg", "Relu", "Sigmoid", "Sub", "Tanh"})
@@ -72,13 +72,18 @@ def _implied(case: Case) -> Iterator[Check]:
         yield UpdatesFollowReads("SCH-5")
     if request.optimizer is not None and "recompute" not in (request.disabled_passes or ()):
         yield from _of_reruns(case, hints)
-    if request.loss is not None and request.recompute in ("none", "manual"):
-        may_add = request.recompute == "manual" and request.memory_budget is not None
-        safe = ("checkpoint",) if may_add else ("checkpoint", None)
-        costly = [node.name for node in nodes if node.op_type in _COSTLY]
-        if kept := tuple(name for name in costly if hints[name].recompute in safe):
-            needs = (Capability.RECOMPUTE_MANUAL, Capability.PLAN_ORIGINS)
-            yield Recomputed("REC-3", nodes=kept, exactly=0, needs=needs)
+    costly = [node.name for node in nodes if node.op_type in _COSTLY and request.loss is not None]
+    if kept := tuple(name for name in costly if _is_kept(request, hints[name])):
+        needs = (Capability.RECOMPUTE_MANUAL, Capability.PLAN_ORIGINS)
+        yield Recomputed("REC-3", nodes=kept, exactly=0, needs=needs)
+
+
+def _is_kept(request: Request, hint: Hint) -> bool:
+    """Whether a MatMul or Conv with this hint must run only once."""
+    if request.recompute == "none" or hint.recompute == "checkpoint":
+        return True
+    sparing = request.recompute in ("manual", "norm_only") and request.memory_budget is None
+    return sparing and hint.recompute is None
 
 
 def _of_hints(case: Case, hints: Mapping[str, Hint]) -> Iterator[Check]:
@@ -105,7 +110,11 @@ def _of_reruns(case: Case, hints: Mapping[str, Hint]) -> Iterator[Check]:
         return
     for node in nodes:
         mark = hints[node.name].recompute
-        if request.recompute == "manual" and mark == "recompute" and node.op_type in _WORKING:
+        if (
+            request.recompute not in (None, "none")
+            and mark == "recompute"
+            and node.op_type in _WORKING
+        ):
             needs = (Capability.RECOMPUTE_MANUAL, Capability.PLAN_ORIGINS)
             yield Recomputed("REC-2", nodes=(node.name,), exactly=1, needs=needs)
         if request.recompute == "norm_only" and mark is None and node.op_type in _NORMS:

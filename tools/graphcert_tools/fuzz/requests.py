@@ -98,8 +98,10 @@ def draw_switches(g: CaseBuilder, rng: Random, backend: Description) -> None:
         g.ask(memory_budget=rng.choice([100, 400, 1000]))  # see `with_another_budget`
     nodes = [node.name for node in g.nodes if node.name]
     for capability, fields in _HINTS.items():
-        manual = capability is Capability.RECOMPUTE_MANUAL and g.request.recompute == "manual"
-        if capability in backend.capabilities and (manual or rng.random() < 0.15):
+        share = 0.15
+        if capability is Capability.RECOMPUTE_MANUAL and g.request.loss is not None:
+            share = 1.0 if g.request.recompute == "manual" else 0.5
+        if capability in backend.capabilities and rng.random() < share:
             for node in rng.sample(nodes, (len(nodes) + 1) // 2):
                 g.hint(node, **{field: rng.choice(values) for field, values in fields.items()})
     if len(nodes) > 2:
