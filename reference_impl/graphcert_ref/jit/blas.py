@@ -4,6 +4,7 @@ import ctypes
 import struct
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -20,6 +21,8 @@ from graphcert_ref.jit.terms import FLOATS, Declined, code_of
 _LEAST_TO_SHARE = 1 << 19
 """Multiplications."""
 _PANEL = 16
+_MOST_ROWS = 512
+"""In one call. BLAS copies that side into a buffer of its own, which no plan counts."""
 _INT_LIMIT = 2**31
 # The words of a call: BLAS's own arguments in its order, then the routine, and a stack's layout.
 _MATRICES = (6, 8, 11)
@@ -76,10 +79,12 @@ def _calls(a: Array, b: Array, out: Array, code: str, adds: bool) -> Iterator[li
     # BLAS is column-major, so it is asked for the transpose of the product.
     (turn_b, lead_b), (turn_a, lead_a), (_, lead_out) = map(_layout, (b, a, out))
     one, keep = (_bits(number, code) for number in (1, adds))
-    rows, columns = out.shape[-2:]
+    height, columns = out.shape[-2:]
     kernel = address_of("products", _write_products)
-    for index in np.ndindex(out.shape[:-3]):
-        at_b, at_a, at_out = (x[index].ctypes.data for x in (b, a, out))
+    bands = shares(height, -(-height // _MOST_ROWS), _PANEL)
+    for index, band in product(np.ndindex(out.shape[:-3]), bands):
+        starts = (b[index], a[index][:, band.start], out[index][:, band.start])
+        rows, (at_b, at_a, at_out) = len(band), (x.ctypes.data for x in starts)
         yield [
             *(kernel, turn_b, turn_a, columns, rows, a.shape[-1]),
             *(one, at_b, lead_b, at_a, lead_a, keep, at_out, lead_out),

@@ -12,6 +12,7 @@ from math import prod
 import numpy as np
 
 from graphcert.interface import Array
+from graphcert_ref.ir.memory import ALIGNMENT
 from graphcert_ref.jit.assembly import Function
 from graphcert_ref.jit.linker import address_of, has_wide_vectors
 from graphcert_ref.jit.nests import shares
@@ -44,17 +45,35 @@ def convolve_directly(
     is_small = len(out) > 1 and prod(op.window.outputs) < _LEAST_AREA
     if is_small or out.dtype != np.float32 or out.shape[1] < _LEAST_MAPS:
         return False
-    (source, w, *bias), window, start = inputs, op.window, len(to.stages)
-    shifts = np.array(list(np.ndindex(window.kernel))) * window.dilations - window.before
+    source, *weights = inputs
+    start = len(to.stages)
     try:
-        w = to.reshape(w, (*w.shape[:2], window.size))
-        if isinstance(op, Conv):
-            _correlate(to, source, w, dict(enumerate(shifts)), window.strides, out, bias, scratch)
+        if len(out) % to.threads:
+            _convolve(to, op, source, weights, out, scratch)
         else:
-            _transposed(to, source, w.swapaxes(0, 1), shifts, window.strides, out, scratch)
+            scratch = scratch[: scratch.size - scratch.size % (ALIGNMENT * to.threads)]
+            parts = zip(*(np.split(x, to.threads) for x in (source, out, scratch)), strict=True)
+            to.side_by_side(partial(_convolve, to, op, x, weights, *rest) for x, *rest in parts)
     except Declined:
         del to.stages[start:]
     return len(to.stages) > start
+
+
+def _convolve(
+    to: Recorder,
+    op: Conv | ConvDataGrad,
+    source: Array,
+    weights: Sequence[Array],
+    out: Array,
+    scratch: Array,
+) -> None:
+    (w, *bias), window = weights, op.window
+    w = to.reshape(w, (*w.shape[:2], window.size))
+    shifts = np.array(list(np.ndindex(window.kernel))) * window.dilations - window.before
+    if isinstance(op, Conv):
+        _correlate(to, source, w, dict(enumerate(shifts)), window.strides, out, bias, scratch)
+    else:
+        _transposed(to, source, w.swapaxes(0, 1), shifts, window.strides, out, scratch)
 
 
 def _transposed(

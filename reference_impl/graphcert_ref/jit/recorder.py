@@ -1,6 +1,6 @@
 """The machine that notes its work down as calls of compiled kernels, to be run many times."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -41,6 +41,21 @@ class Recorder(Machine):
 
     def multiply(self, a: Array, b: Array, out: Array, spare: Array | None = None) -> None:
         self.stages.append(product_calls(a, b, out, spare is not None, self.threads))
+
+    def side_by_side(self, works: Iterable[Callable[[], None]]) -> None:
+        """Gives each piece of work to one thread, so that its data stays in one core's cache.
+
+        The pieces must not sum across rows, as they would share one tally.
+        """
+        stages, threads, jobs = self.stages, self.threads, []
+        try:
+            for work in works:
+                self.stages, self.threads = [], 1
+                work()
+                jobs.append([call for (job,) in self.stages for call in job])
+        finally:
+            self.stages, self.threads = stages, threads
+        self.stages.append(jobs)
 
     def reshape(self, array: Array, shape: Sequence[int]) -> Array:
         try:

@@ -172,7 +172,8 @@ def measure(entry: Entry) -> Figures:
     times: list[float] = []
     while sum(times) < _SECONDS or (len(times) < _LEAST_RUNS and sum(times) < 5 * _SECONDS):
         times.append(_seconds(ready.step))
-    peak = measure_peak(ready.step, ready.given_bytes)[1] if entry.trains else None
+    interpreter = measure_peak(lambda: None, 0)[1] or 0  # the pages that measuring itself touches
+    peak = measure_peak(ready.step, ready.given_bytes + interpreter)[1] if entry.trains else None
     planned = ready.planned_bytes()
     return Figures(built, first, statistics.median(times), peak or nan, planned or nan)
 

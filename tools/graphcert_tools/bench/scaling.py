@@ -27,13 +27,13 @@ class Scaling(NamedTuple):
 
 
 def measure(sizes: tuple[int, ...] = (1_000, 10_000, 100_000)) -> dict[str, Scaling]:
-    """By shape of graph. Small sizes take the least of three runs, as they are the noisiest."""
+    """By shape of graph. Each time is the least of three runs."""
     results = {}
     for name in _SHAPES:
         seconds = []
         for size in sizes:
             model = model_of(name, size)
-            seconds.append(min(_compile_time(model) for _ in range(3 if size < sizes[-1] else 1)))
+            seconds.append(min(_compile_time(model) for _ in range(3)))
         results[name] = Scaling(sizes, tuple(seconds))
     return results
 
