@@ -21,7 +21,7 @@ from graphcert_ref.jit.terms import FLOATS, Declined, code_of
 _LEAST_TO_SHARE = 1 << 19
 """Multiplications."""
 _PANEL = 16
-_MOST_ROWS = 512
+_MOST_ROWS = 1024
 """In one call. BLAS copies that side into a buffer of its own, which no plan counts."""
 _INT_LIMIT = 2**31
 # The words of a call: BLAS's own arguments in its order, then the routine, and a stack's layout.
