@@ -11,7 +11,7 @@ from math import inf
 from graphcert.interface import BadInput
 from graphcert.interface.request import RecomputeMode
 from graphcert_ref.algorithms.recomputation import Choice
-from graphcert_ref.ir import Module, Names, Node
+from graphcert_ref.ir import Graph, Module, Names, Node
 from graphcert_ref.ops.definition import Trait
 from graphcert_ref.passes.base import Decisions, Pass
 from graphcert_ref.passes.recompute.cloning import Marks, clone_for_backward
@@ -58,6 +58,7 @@ class FitBudget(Pass):
             marks, peak = self._search(module, marks, budget)
             if peak >= least:
                 break
+            _link_as_a_copy(module.main)
             clone_for_backward(module, marks, log)
             marks, least, rounds = {}, peak, rounds - 1
         if tiles and least > budget:
@@ -68,6 +69,7 @@ class FitBudget(Pass):
                 f"memory_budget={budget} cannot be met: "
                 f"the least that can be reached is {least} bytes"
             )
+        _link_as_a_copy(module.main)
         clone_for_backward(module, marks, log)
 
     def _unshare(self, module: Module, marks: Marks, peak: int, log: Decisions) -> int:
@@ -152,6 +154,16 @@ class FitBudget(Pass):
         peak = _trial(replace(module, tile_aim=tile_aim), marks, self.rest).main.peak_bytes
         assert peak is not None, "the last pass must be `allocate`"
         return peak
+
+
+def _link_as_a_copy(graph: Graph) -> None:
+    """A copy lists readers in the order of the nodes. Passes break ties by that order, so the
+    graph must do the same to come out as its trial did."""
+    position = {node: at for at, node in enumerate(graph.nodes)}
+    for value in graph.values():
+        value.readers = dict(sorted(value.readers.items(), key=lambda pair: position[pair[0]]))
+    for node in graph.nodes:
+        node.before = dict(sorted(node.before.items(), key=lambda pair: position[pair[0]]))
 
 
 def _trial(module: Module, marks: Marks, passes: Iterable[Pass]) -> Module:

@@ -16,7 +16,7 @@ from graphcert.checks.plan import PlanIsTight
 from graphcert.checks.reruns import Recomputed
 from graphcert.checks.steps import Steps
 from graphcert.checks.values import Refused
-from graphcert.interface import SGD, Adam, Capability
+from graphcert.interface import SGD, Adam, Capability, gradient_of
 from graphcert.suite._parts import F32, OTHER_PASSES, dense, pointwise_conv, smooth_loss
 from graphcert.suite.recompute.marks import FORMS, MANUAL, Layer
 from graphcert.suite.recompute.modes import NETWORKS, NORMS, chain, needing
@@ -123,6 +123,22 @@ def budget_fused(g: CaseBuilder, tensors: int) -> None:
     g.train(g.ReduceMean(g.Sin(g.Mul(g.Tanh(h), h)), keepdims=0), SGD(lr=0.1))
     g.pin(recompute="none", fuse=True, memory_budget=tensors * TENSOR)
     g.check(PeakAtMost("REC-15", limit=tensors * TENSOR, needs=BUDGET))
+
+
+@case("recompute/budget-by-a-tie", rule="REC-1")
+def budget_by_a_tie(g: CaseBuilder) -> None:
+    """The budget is met only if fusion breaks a tie as it did when the budget was tried out."""
+    scale, shape = g.weight("scale", F32, (4,)), (1, 4, 4)
+    product = g.Mul(g.input("x", F32, shape), scale)
+    base = g.Sub(product, scale)
+    left = g.HardSwish(g.ScatterND(base, [[0]], product))
+    rows = g.ScatterND(base, [[0]], g.weight("rows", F32, shape))
+    right = g.Add(g.filled("shift", F32, shape), rows)
+    loss = g.Identity(g.Add(*(g.ReduceMean(h, keepdims=0) for h in (left, right))))
+    g.train(loss, SGD(lr=0.05))
+    g.anchor(loss, gradient_of("shift"))
+    g.ask(memory_budget=400, outline_threshold=-1.0, patterns=(), fuse=True, merge_updates="all")
+    g.check(PeakAtMost("REC-15", limit=400, needs=BUDGET))
 
 
 @case("recompute/budget-impossible", training=[False, True])
