@@ -39,4 +39,5 @@ with tempfile.TemporaryDirectory() as out:
     rate = judged / (time.monotonic() - began)
     print(f"NNSmith: {judged} graphs judged ({rate:.1f} a second), {unmade} not made", flush=True)
     options = ["--backend=onnxruntime", f"--seconds={seconds}", "--jobs=1", f"--out={out}/ours"]
-    subprocess.run(["graphcert", "fuzz", *options], check=False)
+    # NNSmith does not reduce what it finds.
+    subprocess.run(["graphcert", "fuzz", *options, "--reduce-seconds=0.1"], check=False)
