@@ -11,6 +11,18 @@ import numpy as np
 
 from graphcert.interface import Array
 
+_MOST_ROWS = 4096
+
+
+def matmul(a: Array, b: Array, *, out: Array) -> None:
+    """Threaded BLAS copies all the rows into a buffer that no plan counts, so it gets bands."""
+    if min(a.ndim, b.ndim) < 2 or a.shape[-2] <= _MOST_ROWS:
+        np.matmul(a, b, out=out)
+        return
+    for top in range(0, a.shape[-2], _MOST_ROWS):
+        band = slice(top, top + _MOST_ROWS)
+        np.matmul(a[..., band, :], b, out=out[..., band, :])
+
 
 def same(m: Any, x: Any) -> Any:
     return x
@@ -40,7 +52,7 @@ class Machine:
     def multiply(self, a: Array, b: Array, out: Array, spare: Array | None = None) -> None:
         """`out = a @ b`. Given `spare`, an array like `out` to work in, it adds to `out`."""
         # numpy does not hand outer products to BLAS.
-        product = np.multiply if a.shape[-1] == 1 else np.matmul
+        product = np.multiply if a.shape[-1] == 1 else matmul
         product(a, b, out=out if spare is None else spare)
         if spare is not None:
             out += spare

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcert.interface import Array
 from graphcert_ref.ir import Node, Shape, Type, Value
+from graphcert_ref.kernels.machine import matmul
 from graphcert_ref.ops.definition import Backward, Op, Results, Trait
 from graphcert_ref.ops.emitter import Emitter, Tensor
 from graphcert_ref.ops.kinds import Product, broadcast, common_dtype
@@ -19,7 +20,7 @@ def _matmul(a: Array, b: Array, out: Array) -> None:
     if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous and out.flags.c_contiguous:
         rows = prod(a.shape[:-1])
         a, out = a.reshape(rows, a.shape[-1]), out.reshape(rows, out.shape[-1])
-    np.matmul(a, b, out=out)
+    matmul(a, b, out=out)
 
 
 def _as_matrices(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
@@ -110,7 +111,7 @@ class Gemm(Product, frozen=True):
         return Type(common_dtype(a, b, *added), shape)
 
     def run(self, a: Array, b: Array, c: Array | None = None, *, out: Array) -> None:
-        np.matmul(a.T if self.transA else a, b.T if self.transB else b, out=out)
+        matmul(a.T if self.transA else a, b.T if self.transB else b, out=out)
         if self.alpha != 1:
             np.multiply(out, self.alpha, out=out, casting="unsafe")
         if c is not None and self.beta:
